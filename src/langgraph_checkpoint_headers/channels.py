@@ -1,0 +1,124 @@
+"""Reads some channels of a checkpoint, and leaves the rest in the database."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.types import _TranscriptRef
+from msgspec.structs import replace
+
+from . import ancestors, headers, history, reads, transcripts
+from .errors import CheckpointRemovedError, InvalidInputError
+from .headers import EXTRAS
+from .keys import Address, make_config, namespace_key
+from .limits import check_names, check_text
+from .reads import Loaded
+from .rows import address_of
+from .store import Scope
+
+Specs = Mapping[str, Any]
+_ATTEMPTS = 5
+
+
+async def get_channels(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    address: Address,
+    names: Iterable[str],
+    specs: Specs | None,
+) -> dict[str, Any]:
+    wanted = check_names("The channels' names", names)
+    return (await read(scope, saver, address, wanted, specs))[1]
+
+
+async def read(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    address: Address,
+    names: list[str],
+    specs: Specs | None,
+) -> tuple[Loaded | None, dict[str, Any]]:
+    attempts = 1 if address.checkpoint_id else _ATTEMPTS
+    while True:
+        loaded = await load(scope, address, names)
+        try:
+            return loaded, await _values(scope, saver, loaded, names, specs) if loaded else {}
+        except CheckpointRemovedError:
+            # The thread went on and was pruned between two reads, so there is a newer latest.
+            if not (attempts := attempts - 1):
+                raise
+
+
+async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | None:
+    """A subgraph's name, with no task id, stands for its latest call."""
+    for name in names:
+        check_text("A channel's name", name)
+    loaded = await reads.load(scope, address, names)
+    if loaded is None and address.namespace and ":" not in address.namespace:
+        key = address.thread.key
+        hint = scope.store.partition_hints.get(key, -1)
+        found = await scope.store.database.fetch("latest_call", key, hint, address.namespace)
+        if found and found[0]["partition_key"] != hint:
+            return await load(scope, address, names)
+        if found and (namespace := found[0]["namespace"]):
+            call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
+            loaded = await reads.load(scope, call, names)
+    if loaded is not None and loaded.header.serves is not None:
+        raise reads.removed(address)
+    return loaded
+
+
+async def _values(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    loaded: Loaded,
+    names: list[str],
+    specs: Specs | None,
+) -> dict[str, Any]:
+    header = loaded.header
+    address = address_of(loaded.rows.thread, header)
+    stored = [name for name in names if name in header.manifest and name != EXTRAS]
+    values = reads.to_values(address, loaded.state, stored, scope.codec)
+    for name, value in values.items():
+        if isinstance(value, _TranscriptRef):
+            transcript = await transcripts.read(scope, address, value)
+            values[name] = [entry.value for entry in transcript.entries]
+    snapshots = [name for name in stored if header.manifest[name].is_snapshot]
+    if len(stored) == len(names) and not snapshots:
+        return values
+
+    fields, metadata = headers.decode_body(header.body)
+    unvalued = [name for name in headers.unvalued_channels(fields, header.manifest) if name in names]
+    counted = [name for name in headers.counted_channels(metadata) if name in names]
+    given = {name: specs[name] for name in (*snapshots, *unvalued) if specs and name in specs}
+    for name in dict.fromkeys((*snapshots, *counted, *unvalued)):
+        if name not in (specs or ()) and (
+            name in snapshots or name in counted or await _is_replayed(scope, address, name)
+        ):
+            raise InvalidInputError(
+                f"{name!r} is a DeltaChannel, and only its reducer can rebuild it. "
+                "Pass channels=graph.channels."
+            )
+    if given:
+        # Whoever has a graph's channels has langgraph, which the saver itself does not need.
+        from langgraph.pregel._checkpoint import achannels_from_checkpoint
+
+        config = make_config(address.thread.id, header.namespace, header.id)
+        checkpoint = cast(Any, fields | {"channel_values": values})
+        rebuilt, _ = await achannels_from_checkpoint(given, checkpoint, saver=saver, config=config)
+        values |= {name: each.get() for name, each in rebuilt.items() if each.is_available()}
+    return values
+
+
+async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
+    """Tell a `DeltaChannel` that this checkpoint does not name from a channel that was cleared."""
+    steps, found = await history.walk(scope, scope.store.database, address, [name])
+    if name in (ancestors.delta_channels(step.header for step in steps) or ()):
+        return True
+    past = history.to_histories(scope, steps, found, [name])[name]
+    return bool(past["writes"]) and "seed" not in past and _started_in_exit_mode(steps)
+
+
+def _started_in_exit_mode(steps: list[history.Step]) -> bool:
+    # A first run with durability="exit" hangs its DeltaChannels' writes on an empty checkpoint.
+    return headers.decode_body(steps[-1].header.body)[1].get("step") == -2

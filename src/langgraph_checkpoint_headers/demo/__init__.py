@@ -1,0 +1,1 @@
+"""The demo, and the scripted agent that it shares with the benchmark and the tests."""

@@ -1,0 +1,103 @@
+"""How threads, namespaces and runs are named in keys."""
+
+import os
+from hashlib import blake2b
+
+from langchain_core.runnables import RunnableConfig
+from msgspec import Struct
+
+from .errors import InvalidInputError
+from .limits import MAX_KEY_BYTES, check_text
+
+NO_TENANT = ""
+ROOT_KEY = 0
+
+
+class Thread(Struct, frozen=True):
+    tenant: str
+    id: str
+    key: str
+
+    @classmethod
+    def named(cls, tenant: str, thread_id: object) -> "Thread":
+        if thread_id is None:
+            raise InvalidInputError(
+                'A thread id is needed: pass {"configurable": {"thread_id": ...}}.'
+            )
+        name = str(thread_id)
+        # Neither part can hold a NUL, so no two pairs give the same bytes.
+        return cls(tenant, name, _uuid(tenant.encode() + b"\0" + check_text("thread_id", name)))
+
+
+class Address(Struct, frozen=True):
+    """A checkpoint, or with no id the latest one of a namespace."""
+
+    thread: Thread
+    namespace: str
+    ns_key: int
+    checkpoint_id: str | None
+
+    @classmethod
+    def of(cls, tenant: str, config: RunnableConfig) -> "Address":
+        given = config.get("configurable") or {}
+        thread = Thread.named(tenant, given.get("thread_id"))
+        namespace = given.get("checkpoint_ns") or ""
+        return cls(thread, namespace, namespace_key(namespace), checkpoint_id_of(config))
+
+    def __str__(self) -> str:
+        namespace = f", namespace {self.namespace!r}" if self.namespace else ""
+        return f"thread {self.thread.id!r}{namespace}, checkpoint {self.checkpoint_id!r}"
+
+
+def check_tenant(name: object, own: str) -> str:
+    """Return the tenant's name, if the saver of tenant `own` may act for it."""
+    if name is None or name == NO_TENANT:
+        raise InvalidInputError("A tenant needs a name.")
+    tenant = str(name)
+    check_text("A tenant's name", tenant, MAX_KEY_BYTES)
+    if own not in (NO_TENANT, tenant):
+        raise InvalidInputError(f"The saver of tenant {own!r} cannot act for tenant {tenant!r}.")
+    return tenant
+
+
+def checkpoint_id_of(config: RunnableConfig) -> str | None:
+    given = (config.get("configurable") or {}).get("checkpoint_id")
+    return check_checkpoint_id(given) if given else None
+
+
+def check_checkpoint_id(given: object) -> str:
+    checkpoint_id = str(given)
+    check_text("checkpoint_id", checkpoint_id, MAX_KEY_BYTES)
+    return checkpoint_id
+
+
+def make_config(thread_id: str, namespace: str, checkpoint_id: str | None) -> RunnableConfig:
+    return {
+        "configurable": {
+            "thread_id": thread_id,
+            "checkpoint_ns": namespace,
+            "checkpoint_id": checkpoint_id,
+        }
+    }
+
+
+def namespace_key(namespace: str) -> int:
+    return short_key(check_text("checkpoint_ns", namespace)) if namespace else ROOT_KEY
+
+
+def short_key(name: bytes) -> int:
+    """A 64-bit hash, for names that need to differ only within one thread."""
+    return int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
+
+
+def run_key(run_id: object) -> str | None:
+    return None if run_id is None else _uuid(str(run_id).encode(errors="replace"))
+
+
+def random_token() -> int:
+    """A positive bigint. Not from `random`, which applications seed and workers fork."""
+    return int.from_bytes(os.urandom(8)) >> 1 or 1
+
+
+def _uuid(name: bytes) -> str:
+    return blake2b(name, digest_size=16).hexdigest()

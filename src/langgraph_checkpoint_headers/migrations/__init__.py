@@ -1,0 +1,1 @@
+"""The Alembic revisions, and the environment that runs them."""

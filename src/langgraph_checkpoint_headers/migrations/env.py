@@ -1,0 +1,3 @@
+from langgraph_checkpoint_headers.migrations.environment import run
+
+run()

@@ -1,0 +1,44 @@
+"""Create the tables, their first partitions and the functions."""
+
+from pathlib import Path
+
+from alembic import context
+
+from langgraph_checkpoint_headers.migrations.environment import execute, execute_file
+
+revision = "0001"
+down_revision = None
+
+_SQL = Path(__file__).with_name(revision)
+_FUNCTIONS = (
+    "claim_thread",
+    "find_header",
+    "head_status",
+    "check_parent",
+    "check_transcripts",
+    "write",
+    "read",
+    "delete_thread",
+    "attach_partition",
+    "drop_partition",
+)
+
+
+def upgrade() -> None:
+    for name in ("tables", *_FUNCTIONS, "first_partitions"):
+        execute_file(_SQL / f"{name}.sql")
+
+
+def downgrade() -> None:
+    execute("LOCK threads IN ACCESS EXCLUSIVE MODE")
+    if context.get_x_argument(as_dictionary=True).get("discard") not in ("true", "yes", "1"):
+        execute(
+            """DO $$ BEGIN IF EXISTS (SELECT FROM threads) THEN
+                RAISE 'The schema still holds threads. To discard them, run: %',
+                      'alembic -x discard=true downgrade base';
+            END IF; END $$"""
+        )
+    for name in _FUNCTIONS:
+        execute(f"DROP FUNCTION {name}")
+    for name in ("transcripts", "writes", "blobs", "headers", "threads", "partitions", "settings"):
+        execute(f"DROP TABLE {name}")

@@ -1,0 +1,78 @@
+"""Creating partitions ahead of time, and emptying and dropping old ones."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+
+from . import failures, threads
+from .database import Database, Transaction
+from .keys import Thread
+from .store import Scope
+
+_AHEAD = 2
+_DROP_ATTEMPTS = 4
+_DROP_PAUSE = 0.2
+
+
+class _BusyError(Exception):
+    """Another transaction is in the way. Not a driver's error, so that it is not retried."""
+
+
+async def missing(database: Database, width: timedelta | None = None) -> list[int]:
+    """The partitions that should exist by now, and do not."""
+    found = await database.fetch("missing_partitions", width_seconds(width), _AHEAD)
+    return [row[0] for row in found]
+
+
+def width_seconds(width: timedelta | None) -> int | None:
+    return None if width is None else int(width.total_seconds())
+
+
+async def create(database: Database, key: int) -> None:
+    async def attach(transaction: Transaction) -> None:
+        await transaction.fetch("one_connection_per_node")
+        for table in threads.TABLES:
+            await transaction.fetch("attach_partition", table, key)
+        await transaction.fetch("open_partition", key)
+
+    await database.transact(attach)
+
+
+async def evacuate(scope: Scope, key: int) -> int:
+    """Move the threads of a closed partition to an open one, and return how many."""
+
+    async def move(thread: Thread, transaction: Transaction) -> bool:
+        locked = await threads.lock(scope, transaction, thread)
+        if locked is None or locked.row["partition_key"] != key:
+            return False
+        [[home]] = await transaction.fetch("current_partition")
+        for table in (*threads.TABLES, "thread"):
+            await locked.fetch(f"move_{table}", home)
+        return True
+
+    database = scope.store.database
+    moved = 0
+    while page := await database.fetch("threads_in_partition", key):
+        for row in page:
+            moved += await database.transact(partial(move, threads.of_row(row)))
+    return moved
+
+
+async def drop(database: Database, key: int) -> bool:
+    """Drop an empty, closed partition. Return False if that has to wait for another time."""
+
+    async def attempt(transaction: Transaction) -> bool:
+        try:
+            await transaction.fetch("one_connection_per_node")
+            return bool((await transaction.fetch("drop_partition", key))[0][0])
+        except failures.DRIVER_ERRORS as error:
+            if failures.is_contention(error):
+                raise _BusyError from error
+            raise
+
+    for _ in range(_DROP_ATTEMPTS):
+        try:
+            return await database.transact(attempt)
+        except _BusyError:
+            await asyncio.sleep(_DROP_PAUSE)
+    return False

@@ -1,0 +1,90 @@
+"""Decides which checkpoints go: the old ones of a thread, or those of some runs."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import partial
+from itertools import groupby
+
+from . import threads, trimming
+from .database import Transaction
+from .errors import InvalidInputError
+from .keys import ROOT_KEY, Thread, run_key
+from .limits import check_duration, check_names
+from .store import Scope
+from .threads import Removed
+from .trimming import Outline
+
+DELETE_STRATEGIES = ("delete", "delete_all")
+
+
+def check_strategy(strategy: str) -> None:
+    if strategy != "keep_latest" and strategy not in DELETE_STRATEGIES:
+        raise InvalidInputError(f'strategy must be "keep_latest" or "delete", not {strategy!r}.')
+
+
+async def prune(
+    scope: Scope,
+    thread_ids: Iterable[object],
+    strategy: str,
+    keep: int,
+    older_than: timedelta | None,
+    dry_run: bool,
+) -> Removed:
+    named = [scope.thread(name) for name in check_names("thread_ids", thread_ids)]
+    check_strategy(strategy)
+    check_duration("older_than", older_than)
+    if not isinstance(keep, int) or keep < 1:
+        raise InvalidInputError('keep must be 1 or more. To keep nothing, use strategy="delete".')
+    if strategy in DELETE_STRATEGIES:
+        if keep != 1 or older_than is not None:
+            raise InvalidInputError(
+                'strategy="delete" removes whole threads, and takes neither keep nor older_than.'
+            )
+        return await threads.delete(scope, named, dry_run=dry_run)
+
+    async def keep_latest(thread: Thread, transaction: Transaction) -> Removed:
+        locked = await threads.lock(scope, transaction, thread)
+        if locked is None:
+            return Removed()
+        everything = await trimming.outline(locked, older_than)
+        return await trimming.trim(locked, everything, _latest(everything, keep))
+
+    removed = Removed()
+    for thread in named:
+        work = partial(keep_latest, thread)
+        removed += await scope.store.database.transact(work, commit=not dry_run)
+    return removed
+
+
+def _latest(everything: list[Outline], keep: int) -> list[Outline]:
+    namespaces = {}
+    for ns_key, stored in groupby(everything, lambda each: each.ns_key):
+        listed = [each for each in stored if not each.is_removed]
+        namespaces[ns_key] = listed[:keep] + [each for each in listed[keep:] if each.is_young]
+    # Only a root that is stored can go: a call may commit before the checkpoint it started from.
+    going_roots = {each.id for each in everything if each.ns_key == ROOT_KEY}
+    going_roots -= {each.id for each in namespaces.get(ROOT_KEY, ())}
+    return [
+        each
+        for kept in namespaces.values()
+        for each in kept
+        if each.is_young or kept[0].call_root not in going_roots
+    ]
+
+
+async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
+    keys = [key for name in check_names("run_ids", run_ids) if (key := run_key(name))]
+
+    async def delete_from(thread: Thread, transaction: Transaction) -> None:
+        locked = await threads.lock(scope, transaction, thread)
+        if locked is None:
+            return
+        everything = await trimming.outline(locked, run_keys=keys)
+        kept = [each for each in everything if not (each.is_removed or each.is_of_runs)]
+        await trimming.trim(locked, everything, kept, keys)
+        if not kept and not (await locked.usage())["writes"]:
+            await threads.delete_keys(transaction, [thread.key])
+
+    database = scope.store.database
+    for row in await database.fetch("threads_of_runs", keys, scope.tenant) if keys else ():
+        await database.transact(partial(delete_from, threads.of_row(row)))

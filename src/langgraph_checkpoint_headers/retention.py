@@ -1,0 +1,114 @@
+"""Maintenance: keeps partitions ahead, and expires idle threads."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from msgspec import Struct
+
+from . import partitions, threads
+from .database import Row
+from .directory import STATUSES
+from .errors import InvalidInputError
+from .keys import NO_TENANT
+from .limits import check_duration
+from .store import Scope
+from .workload import batches
+
+_FINISHED = ["done", "error"]
+_DELETES_PER_TRANSACTION = 25
+
+
+class MaintenanceReport(Struct):
+    """What was done, or in a dry run would be. A partition is named by when it began."""
+
+    expired: list[str] = []
+    """The ids of the threads that expired."""
+    expired_by_tenant: dict[str | None, list[str]] = {}
+    spared: int = 0
+    """How many idle threads stay, because they are interrupted or pending."""
+    moved: int = 0
+    created: list[datetime] = []
+    dropped: list[datetime] = []
+    postponed: list[datetime] = []
+    """Partitions that a long transaction kept from being dropped. The next call tries again."""
+
+
+async def maintain(
+    scope: Scope,
+    ttl: timedelta | None,
+    dry_run: bool,
+    include_unfinished: bool,
+    partition_width: timedelta | None,
+) -> MaintenanceReport:
+    check_duration("ttl", ttl)
+    check_duration("partition_width", partition_width)
+    width = partitions.width_seconds(partition_width)
+    if width == 0:
+        raise InvalidInputError("partition_width must be a second or more.")
+    is_root = scope.tenant == NO_TENANT
+    if width and not is_root:
+        raise InvalidInputError("All tenants share the partitions: set the width on the root saver.")
+    database = scope.store.database
+    report = MaintenanceReport()
+    idle_since = None if ttl is None else (await database.fetch("time_ago", ttl))[0][0]
+
+    closed: list[int] = []
+    if is_root:
+        if width and not dry_run:
+            await database.fetch("set_partition_width", width)
+        missing = await partitions.missing(database, partition_width)
+        report.created = list(map(_began, missing))
+        for key in () if dry_run else missing:
+            await partitions.create(database, key)
+        old = await database.fetch("old_partitions", idle_since, width, list(map(str, missing)))
+        closed = [row[0] for row in old]
+        if closed and not dry_run:
+            await database.fetch("close_partitions", list(map(str, closed)))
+
+    expired_there = 0
+    if idle_since is not None:
+        statuses = list(STATUSES) if include_unfinished else _FINISHED
+        async for page in threads.scan(database, None if is_root else scope.tenant, idle_since):
+            due = [row for row in page if row["status"] in statuses]
+            report.spared += len(page) - len(due)
+            for row in due if dry_run else await _expire(scope, due, closed, idle_since, statuses):
+                report.expired.append(row["thread_id"])
+                report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(
+                    row["thread_id"]
+                )
+                expired_there += row["partition_key"] in closed
+
+    if dry_run and closed:
+        [[living]] = await database.fetch("count_threads_in", list(map(str, closed)))
+        report.moved, report.dropped = living - expired_there, list(map(_began, closed))
+    for key in () if dry_run else closed:
+        report.moved += await partitions.evacuate(scope, key)
+        # Whatever held up one drop would hold up the rest, and each try makes agents wait.
+        is_gone = not report.postponed and await partitions.drop(database, key)
+        (report.dropped if is_gone else report.postponed).append(_began(key))
+    return report
+
+
+async def _expire(
+    scope: Scope, due: list[Row], closed: list[int], idle_since: datetime, statuses: list[str]
+) -> list[Row]:
+    """Delete those that are still idle, and return them."""
+    database = scope.store.database
+    by_key = {row["thread_key"].hex: row for row in due}
+    # In a closed partition the thread's own row is enough: the rest goes with the partition.
+    # In an open one, a new thread of the same id would bring those rows back.
+    shelved = [key for key, row in by_key.items() if row["partition_key"] in closed]
+    others = [key for key, row in by_key.items() if row["partition_key"] not in closed]
+    gone: set[str] = set()
+    if shelved:
+        arguments = shelved, idle_since, statuses, list(map(str, closed))
+        gone.update(row[0].hex for row in await database.fetch("forget_threads", *arguments))
+    for some in batches(others, _DELETES_PER_TRANSACTION):
+        delete = partial(threads.delete_keys, keys=some, idle_since=idle_since, statuses=statuses)
+        gone.update(await database.transact(delete))
+    scope.store.cache.forget(gone)
+    return [row for key, row in by_key.items() if key in gone]
+
+
+def _began(key: int) -> datetime:
+    return datetime.fromtimestamp(key, UTC)

@@ -1,0 +1,135 @@
+"""Reads a locked thread's rows and writes them again: smaller, or under another key."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from . import calls, listing, packing, rows, tasks, threads
+from .calls import Payload
+from .database import Transaction
+from .groups import Plan, State
+from .headers import Header
+from .keys import Address, Thread
+from .store import Scope
+from .tasks import TaskWrites
+from .threads import Locked
+from .workload import PAGE_BYTES, in_thread_if_heavy, pages
+
+_ROWS_PER_PAGE = 1_000
+
+
+class StoredWrites(Struct, frozen=True):
+    ns_key: int
+    checkpoint_id: str
+    call_id: int
+    run_key: str | None
+    writes: TaskWrites
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+async def headers_of(locked: Locked, stamps: Iterable[int] | None = None) -> list[Header]:
+    """The headers with these stamps, or all, by namespace and id."""
+    found = await locked.fetch("read_headers", stamps if stamps is None else list(map(str, stamps)))
+    return rows.Rows(locked.thread, found, None).headers
+
+
+async def writes_of(
+    locked: Locked, checkpoints: list[str] | None = None, channel_mask: int = -1
+) -> AsyncIterator[StoredWrites]:
+    """The rows of these checkpoints, each named "ns_key id", or all, in the order of storing."""
+    if checkpoints == []:
+        return
+    index = await locked.fetch("index_writes", checkpoints, channel_mask)
+    for page in pages(index, lambda row: row["size"], _ROWS_PER_PAGE):
+        keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
+        for row, [data] in zip(page, await locked.fetch("read_calls", keys), strict=True):
+            ns_key, checkpoint_id, call_id, run_key, _ = row
+            address = Address(locked.thread, "", ns_key, checkpoint_id)
+            with rows.Reading(address, "the pending writes"):
+                writes = tasks.unseal(data, locked.scope.codec.cipher)
+            yield StoredWrites(ns_key, checkpoint_id, call_id, run_key and run_key.hex, writes)
+
+
+async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> None:
+    for page in pages(changed, lambda row: row.writes.size, _ROWS_PER_PAGE):
+        payload = Payload()
+        described = {}
+        for row in page:
+            task = row.writes
+            stored = payload.add(tasks.seal(task, locked.scope.codec.cipher))
+            counts = len(task.slots), task.outcome, task.channel_mask
+            described[row.call_id] = row.run_key, *counts, *stored
+        await locked.fetch("replace_writes", as_json(described), payload.joined())
+
+
+async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
+    for page in pages(changed, lambda header: len(header.body), _ROWS_PER_PAGE):
+        payload = Payload()
+        described = {}
+        for header in page:
+            manifest, body = calls.seal_header(header)
+            links = header.parent_id, header.group_id, manifest, header.serves
+            described[header.stamp] = *links, *payload.add(body)
+        await locked.fetch("replace_headers", as_json(described), payload.joined())
+
+
+async def regroup(locked: Locked, moving: Sequence[Header], stale: Collection[int]) -> None:
+    """Store the values that these manifests name in new groups, and drop the `stale` groups."""
+    wanted = {(header.ns_key, header.id): header for header in moving}
+    moved = []
+    state: State | None = None
+    blob_rows: list[tuple[int, ...]] = []
+    payload = Payload()
+    async for loaded in listing.load_all(locked.scope, locked.transaction, locked.thread, moving):
+        header = wanted[loaded.header.ns_key, loaded.header.id]
+        values = {name: loaded.state.channels[name].value for name in header.manifest}
+        follows = bool(moved) and moved[-1].ns_key == header.ns_key
+        plan = Plan(state if follows else None, values, locked.scope.codec.cipher)
+        state, blobs = await in_thread_if_heavy(plan.bytes_to_pack, plan.pack)
+        moved.append(replace(header, group_id=state.group_id, manifest=state.manifest))
+        blob_rows += [(state.group_id, b.chain, b.position, *payload.add(b.data)) for b in blobs]
+        if payload.size > PAGE_BYTES or len(moved) == len(moving):
+            await locked.fetch("insert_blobs", as_json(blob_rows), payload.joined())
+            blob_rows, payload = [], Payload()
+    await replace_headers(locked, moved)
+    if stale:
+        await locked.fetch("delete_groups", list(map(str, stale)))
+
+
+async def rekey(scope: Scope, thread: Thread) -> None:
+    """Write all of a thread's state again, under the cipher's current key."""
+    cipher = scope.codec.cipher
+
+    async def rewrite(transaction: Transaction) -> None:
+        locked = await threads.lock(scope, transaction, thread)
+        if locked is None:
+            return
+        groups = [row["group_id"] for row in await locked.fetch("group_sizes")]
+        await regroup(locked, await headers_of(locked), groups)
+
+        waiting: list[StoredWrites] = []
+        size = 0
+        async for row in writes_of(locked):
+            waiting.append(row)
+            size += row.writes.size
+            if size > PAGE_BYTES:
+                await replace_writes(locked, waiting)
+                waiting, size = [], 0
+        await replace_writes(locked, waiting)
+
+        for ns_key, name, _, _ in await locked.fetch("transcript_forks"):
+            payload = Payload()
+            with rows.Reading(Address(thread, "", ns_key, None), f"transcript {name!r}"):
+                described = {
+                    seq: payload.add(packing.seal(packing.unseal(data, cipher), cipher))
+                    for seq, data in await locked.fetch("read_entries", ns_key, name)
+                }
+            await locked.fetch("replace_entries", ns_key, name, as_json(described), payload.joined())
+        await locked.fetch("refresh_thread", False)
+
+    await scope.store.database.transact(rewrite)

@@ -1,0 +1,181 @@
+"""The rows that reads return, and the bytes that they rebuild to. No user object is made here."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from types import TracebackType
+
+import msgspec
+from langgraph.checkpoint.serde.base import CipherProtocol
+from msgspec import Struct
+
+from . import groups, packing, tasks
+from .database import Row, Session
+from .errors import DamagedDataError, DecodingError
+from .groups import Held, Link, State
+from .headers import Header, decode_manifest
+from .keys import Address, Thread
+from .store import Scope
+from .tasks import TaskWrites
+
+
+class ThreadInfo(Struct, array_like=True, tag="thread"):
+    partition_key: int
+    generation: int
+    seq: int
+    tip_id: str | None
+    confirmed_token: int | None = None
+    """Set if the checkpoint asked for is one that the caller holds, with no pending writes."""
+
+
+class HeaderInfo(Struct, array_like=True, tag="header"):
+    namespace: str
+    ns_key: int
+    id: str
+    parent_id: str | None
+    stamp: int
+    group_id: int
+    manifest: str
+    serves: list[str] | None
+    depth: int = 0
+
+
+class _ChainInfo(Struct, array_like=True, tag="chain"):
+    group_id: int
+    chain: int
+
+
+class _WritesInfo(Struct, array_like=True, tag="writes", gc=False):
+    ns_key: int
+    checkpoint_id: str
+    seq: int
+
+
+class EntryInfo(Struct, array_like=True, tag="entry", gc=False):
+    seq: int
+    message_id: str
+
+
+class _TargetInfo(Struct, array_like=True, tag="target"):
+    pass
+
+
+_decode_info = msgspec.json.Decoder(
+    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _TargetInfo
+).decode
+
+
+class Reading:
+    """Makes an error inside the block say what was being read."""
+
+    def __init__(self, address: Address, part: str) -> None:
+        self.address, self.part = address, part
+
+    def __enter__(self) -> "Reading":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if isinstance(error, DamagedDataError | DecodingError):
+            message = f"Cannot read {self.part} of {self.address}: {error}."
+            raise type(error)(message) from error.__cause__
+
+
+def address_of(thread: Thread, header: Header | HeaderInfo) -> Address:
+    return Address(thread, header.namespace, header.ns_key, header.id)
+
+
+def open_header(thread: Thread, info: HeaderInfo, stored: bytes) -> Header:
+    with Reading(address_of(thread, info), "the header"):
+        body = packing.unseal(stored, None, info.manifest.encode())
+    return Header(
+        info.namespace, info.ns_key, info.id, info.parent_id, info.stamp, info.group_id,
+        decode_manifest(info.manifest), info.serves, body,
+    )  # fmt: skip
+
+
+class Rows:
+    """The result of one read of one thread."""
+
+    def __init__(self, thread: Thread, rows: Iterable[Row], cipher: CipherProtocol | None) -> None:
+        self.thread = thread
+        self.info: ThreadInfo | None = None
+        self.headers: list[Header] = []
+        self.entries: list[tuple[EntryInfo, bytes]] = []
+        self.has_target = False
+        self._cipher = cipher
+        self._chains: dict[tuple[int, int], bytes] = {}
+        self._rebuilt: dict[tuple[int, int], dict[Link, Held]] = {}
+        self._writes: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
+        headers = []
+        for text, data in rows:
+            info = _decode_info(text)
+            if type(info) is _WritesInfo:
+                key = info.ns_key, info.checkpoint_id
+                self._writes.setdefault(key, []).append((info.seq, data))
+            elif type(info) is HeaderInfo:
+                headers.append((info, data))
+            elif type(info) is _ChainInfo:
+                self._chains[info.group_id, info.chain] = data or b""
+            elif type(info) is ThreadInfo:
+                self.info = info
+            elif type(info) is EntryInfo:
+                self.entries.append((info, data))
+            else:
+                self.has_target = True
+        if headers:
+            headers.sort(key=lambda each: each[0].depth)
+            self.headers = [open_header(thread, *each) for each in headers]
+
+    def calls(self, address: Address) -> list[TaskWrites]:
+        """A checkpoint's pending writes, in the order in which they were stored."""
+        stored = self._writes.get((address.ns_key, address.checkpoint_id or ""))
+        if not stored:
+            return []
+        with Reading(address, "the pending writes"):
+            return [tasks.unseal(data, self._cipher) for _, data in sorted(stored)]
+
+    def states(self, wanted: Iterable[tuple[Header, Collection[str]]]) -> list[State]:
+        """Rebuild some channels of each header, replaying each chain once for all of them."""
+        states = []
+        uses: dict[tuple[int, int], list[tuple[Header, str, Link, dict[str, Held]]]]
+        uses = defaultdict(list)
+        for header, names in wanted:
+            channels = {name: groups.hold(header.manifest[name]) for name in names}
+            states.append(State(header.group_id, channels))
+            for name, held in channels.items():
+                if held.link.length:
+                    uses[header.group_id, held.link.chain].append(
+                        (header, name, held.link, channels)
+                    )
+        for chain, users in uses.items():
+            header, name, _, _ = max(users, key=lambda user: user[2].length)
+            links = {user[2] for user in users}
+            rebuilt = self._rebuilt.get(chain, {})
+            if not links <= rebuilt.keys():
+                with Reading(address_of(self.thread, header), f"channel {name!r}"):
+                    rebuilt = groups.replay(self._chains.get(chain, b""), links, self._cipher)
+                self._rebuilt[chain] = rebuilt
+            for _, name, link, channels in users:
+                channels[name] = rebuilt[link]
+        return states
+
+
+async def in_partition(
+    scope: Scope, session: Session, thread: Thread, name: str, *args: object
+) -> Rows:
+    """Run a statement on the thread's one partition.
+
+    It is given the partition where the thread was last seen, and also returns the thread's row.
+    If that says otherwise, it runs again.
+    """
+    hints = scope.store.partition_hints
+    while True:
+        hint = hints.get(thread.key, -1)
+        fetched = await session.fetch(name, thread.key, hint, *args)
+        found = Rows(thread, fetched, scope.codec.cipher)
+        if found.info is None:
+            return Rows(thread, (), None)
+        if found.info.partition_key == hint:
+            return found
+        hints[thread.key] = found.info.partition_key

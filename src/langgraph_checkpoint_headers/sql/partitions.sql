@@ -1,0 +1,81 @@
+-- name: this_second
+floor(extract(epoch FROM now()))::bigint
+
+-- name: current_partition
+SELECT coalesce(max(partition_key) FILTER (WHERE partition_key <= {this_second}),
+                min(partition_key))
+FROM {schema}.partitions WHERE is_open
+
+-- name: missing_partitions
+-- Never one that is older than the current one: it may be closed, and hold expired rows.
+SELECT key
+FROM {schema}.settings, coalesce($1::bigint, partition_seconds) width,
+     generate_series({this_second} / width * width,
+                     ({this_second} / width + $2::integer) * width, width) key
+WHERE key NOT IN (SELECT partition_key FROM {schema}.partitions)
+  AND key > (SELECT coalesce(max(partition_key), -1) FROM {schema}.partitions
+             WHERE partition_key <= {this_second})
+ORDER BY key
+
+-- name: set_partition_width
+UPDATE {schema}.settings SET partition_seconds = $1 WHERE partition_seconds <> $1
+
+-- name: one_connection_per_node
+-- These mean nothing to a plain PostgreSQL. Citus needs them to lock and alter several tables
+-- in one transaction, and to pass lock timeouts on to its workers.
+SELECT set_config('citus.multi_shard_modify_mode', 'sequential', true),
+       set_config('citus.propagate_set_commands', 'local', true)
+
+-- name: attach_partition
+SELECT {schema}.attach_partition($1, $2)
+
+-- name: open_partition
+INSERT INTO {schema}.partitions VALUES ($1, true) ON CONFLICT DO NOTHING
+
+-- name: old_partitions
+-- The closed ones, and those that were due to end before $1 and have a successor that has
+-- begun. In a dry run, the successor may be among the keys $3 that were not created.
+SELECT partition_key FROM {schema}.partitions, {schema}.settings
+WHERE NOT is_open OR (
+    partition_key + coalesce($2::bigint, partition_seconds)
+        <= extract(epoch FROM $1::timestamptz)
+    AND partition_key < (
+        SELECT max(key)
+        FROM (SELECT partition_key FROM {schema}.partitions WHERE is_open
+              UNION ALL SELECT unnest($3::text[]::bigint[])) AS open (key)
+        WHERE key <= {this_second}))
+ORDER BY partition_key
+
+-- name: close_partitions
+UPDATE {schema}.partitions SET is_open = false
+WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
+
+-- name: forget_threads
+DELETE FROM {schema}.threads
+WHERE thread_key = ANY ($1::text[]::uuid[]) AND updated_at < $2 AND status = ANY ($3::text[])
+  AND partition_key = ANY ($4::text[]::bigint[])
+RETURNING thread_key
+
+-- name: count_threads_in
+SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::bigint[])
+
+-- name: threads_in_partition
+SELECT thread_key, tenant, thread_id FROM {schema}.threads WHERE partition_key = $1 LIMIT 500
+
+-- name: move_blobs
+UPDATE {schema}.blobs SET partition_key = $3 WHERE {of_thread}
+
+-- name: move_headers
+UPDATE {schema}.headers SET partition_key = $3 WHERE {of_thread}
+
+-- name: move_transcripts
+UPDATE {schema}.transcripts SET partition_key = $3 WHERE {of_thread}
+
+-- name: move_writes
+UPDATE {schema}.writes SET partition_key = $3 WHERE {of_thread}
+
+-- name: move_thread
+UPDATE {schema}.threads SET partition_key = $3 WHERE {of_thread}
+
+-- name: drop_partition
+SELECT {schema}.drop_partition($1)

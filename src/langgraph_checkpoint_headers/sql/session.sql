@@ -1,0 +1,14 @@
+-- name: begin
+-- The plans must see their arguments, to prune partitions and to hash long arrays. The timeout
+-- frees a thread's lock when its holder has vanished behind a half-open socket.
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL plan_cache_mode = force_custom_plan;
+SET LOCAL jit = off;
+SET LOCAL idle_in_transaction_session_timeout = '20s'
+
+-- name: find_table
+SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1::text AND c.relname = $2::text
+
+-- name: read_revision
+SELECT version_num, oldest_saver FROM {schema}.checkpoint_headers_version, {schema}.settings

@@ -1,0 +1,132 @@
+-- name: lock_thread
+SELECT partition_key, generation, seq, metadata::text, trimmed_channels
+FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
+
+-- name: claim_thread
+SELECT partition_key, generation, seq, metadata::text, trimmed_channels
+FROM {schema}.claim_thread($1, $2, $3, $4)
+
+-- name: of_thread
+thread_key = $1 AND partition_key = $2
+
+-- name: thread_usage
+-- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them.
+SELECT h.checkpoints, w.writes, h.index_bytes, (
+    h.bytes + w.bytes
+    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
+    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.transcripts WHERE {of_thread})
+) AS bytes
+FROM (
+    SELECT count(*) FILTER (WHERE serves IS NULL) AS checkpoints,
+           coalesce(sum(octet_length(body)), 0) AS bytes,
+           coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
+    FROM {schema}.headers WHERE {of_thread}
+) h, (
+    SELECT coalesce(sum(slots), 0) AS writes, coalesce(sum(octet_length(data)), 0) AS bytes
+    FROM {schema}.writes WHERE {of_thread}
+) w
+
+-- name: refresh_thread
+-- After rows were changed by other means than `write`. With $3, runs under way lose their place.
+WITH head AS (
+    SELECT checkpoint_id, has_work FROM {schema}.headers
+    WHERE {of_thread} AND ns_key = 0 AND serves IS NULL
+    ORDER BY checkpoint_id DESC LIMIT 1
+), written AS (
+    SELECT max(checkpoint_id) AS last, max(checkpoint_id) FILTER (WHERE outcome & 6 <> 0) AS halted
+    FROM {schema}.writes WHERE {of_thread} AND ns_key = 0
+)
+UPDATE {schema}.threads SET
+    head_id = (SELECT checkpoint_id FROM head),
+    head_has_work = coalesce((SELECT has_work FROM head), false),
+    head_token = NULL,
+    written_id = (SELECT last FROM written),
+    halted_id = (SELECT halted FROM written),
+    status = {schema}.head_status($1, $2, (SELECT checkpoint_id FROM head)),
+    tip_id = CASE WHEN $3 THEN (SELECT checkpoint_id FROM head) ELSE tip_id END,
+    writer = CASE WHEN NOT $3 THEN writer END,
+    seq = seq + $3::integer
+WHERE thread_key = $1
+
+-- name: scan_threads
+SELECT thread_key, tenant, thread_id, partition_key, status FROM {schema}.threads
+WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
+  AND ($3::timestamptz IS NULL OR updated_at < $3)
+ORDER BY thread_key LIMIT $4
+
+-- name: delete_threads
+SELECT key, {schema}.delete_thread(key::uuid, $2, $3) FROM unnest($1::text[]) key
+
+-- name: threads_of_runs
+SELECT thread_key, tenant, thread_id
+FROM {schema}.threads JOIN (
+    SELECT thread_key, partition_key FROM {schema}.headers WHERE run_key = ANY ($1::text[]::uuid[])
+    UNION
+    SELECT thread_key, partition_key FROM {schema}.writes WHERE run_key = ANY ($1::text[]::uuid[])
+) found USING (thread_key, partition_key)
+WHERE tenant = $2
+
+-- name: copy_blobs
+INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
+SELECT $3::uuid, $4::bigint, group_id, chain, position, data FROM {schema}.blobs WHERE {of_thread}
+
+-- name: header_columns
+ns_key, stamp, group_id, created_at, updated_at, run_key, has_work, predates_v4, checkpoint_id,
+parent_id, namespace, serves, metadata, manifest, body
+
+-- name: copy_headers
+INSERT INTO {schema}.headers (thread_key, partition_key, {header_columns})
+SELECT $3::uuid, $4::bigint, {header_columns} FROM {schema}.headers WHERE {of_thread}
+
+-- name: entry_columns
+ns_key, seq, fork_seq, transcript_id, parent_id, message_id, data
+
+-- name: copy_transcripts
+INSERT INTO {schema}.transcripts (thread_key, partition_key, {entry_columns})
+SELECT $3::uuid, $4::bigint, {entry_columns} FROM {schema}.transcripts WHERE {of_thread}
+
+-- name: write_columns
+ns_key, call_id, seq, task_key, channel_mask, slots, outcome, run_key, checkpoint_id, data
+
+-- name: copy_writes
+INSERT INTO {schema}.writes (thread_key, partition_key, {write_columns})
+SELECT $3::uuid, $4::bigint, {write_columns} FROM {schema}.writes WHERE {of_thread}
+
+-- name: inherit_thread
+UPDATE {schema}.threads SET seq = $2, metadata = $3::text::jsonb, trimmed_channels = $4
+WHERE thread_key = $1
+
+-- name: time_ago
+SELECT now() - $1::interval
+
+-- name: listed_thread
+SELECT thread_key, thread_id, status, metadata::text, created_at, updated_at FROM {schema}.threads
+WHERE tenant = $1 AND metadata IS NOT NULL
+  AND ($3::text IS NULL OR metadata @> $3::text::jsonb)
+  AND ($4::timestamptz IS NULL
+       OR (active_minute <= $6::bigint AND (updated_at, thread_key) < ($4, $5::uuid)))
+
+-- name: most_recent
+ORDER BY active_minute DESC, updated_at DESC, thread_key DESC LIMIT $7
+
+-- name: list_threads
+-- The index is ordered within each status, so take the first of each and merge them.
+({listed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
+UNION ALL
+({listed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
+UNION ALL
+({listed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
+UNION ALL
+({listed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
+ORDER BY updated_at DESC, thread_key DESC LIMIT $7
+
+-- name: latest_call
+-- The namespace of a subgraph's latest call. $3 is its path without the task ids.
+SELECT h.namespace, t.partition_key
+FROM {schema}.threads t LEFT JOIN (
+    SELECT namespace FROM {schema}.headers
+    WHERE {of_thread} AND ns_key <> 0 AND serves IS NULL
+      AND regexp_replace(namespace, ':[^|]*', '', 'g') = $3
+    ORDER BY checkpoint_id DESC LIMIT 1
+) h ON true
+WHERE t.thread_key = $1

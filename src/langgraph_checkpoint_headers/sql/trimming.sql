@@ -1,0 +1,98 @@
+-- Each of these makes one pass over a thread's rows, and tests them against a hashed array or a
+-- JSON object. A join could be planned for a small thread, and take quadratic time on a huge one.
+
+-- name: outline
+SELECT ns_key, checkpoint_id, parent_id, stamp, group_id, serves IS NOT NULL,
+       coalesce(created_at > now() - $3::interval, false),
+       coalesce(run_key = ANY ($4::text[]::uuid[]), false),
+       predates_v4 OR serves IS NOT NULL OR strpos(manifest::text, ',true') > 0
+           OR metadata ?| ARRAY['counters_since_delta_snapshot', 'delta_writes_versioned'],
+       -- A call's namespace has a task id. A `checkpointer=True` subgraph's has none.
+       CASE WHEN strpos(namespace, ':') > 0 THEN metadata->'parents'->>'' END
+FROM {schema}.headers WHERE {of_thread}
+ORDER BY ns_key DESC, checkpoint_id DESC
+
+-- name: read_headers
+SELECT json_build_array({header_info})::text, body FROM {schema}.headers h
+WHERE {of_thread} AND ($3::text[] IS NULL OR stamp = ANY ($3::text[]::bigint[]))
+ORDER BY ns_key, checkpoint_id
+
+-- name: index_writes
+SELECT ns_key, checkpoint_id, call_id, run_key, octet_length(data) AS size FROM {schema}.writes
+WHERE {of_thread} AND ($3::text[] IS NULL OR ns_key::text || ' ' || checkpoint_id = ANY ($3))
+  AND ($4::bigint = -1 OR channel_mask & $4 <> 0)
+ORDER BY seq
+
+-- name: read_calls
+SELECT w.data FROM jsonb_array_elements($3::text::jsonb) WITH ORDINALITY AS wanted (key, place),
+LATERAL (
+    SELECT data FROM {schema}.writes
+    WHERE {of_thread} AND ns_key = (key->0)::bigint AND checkpoint_id = key->>1
+      AND call_id = (key->2)::bigint
+    LIMIT 1
+) w
+ORDER BY place
+
+-- name: replace_writes
+WITH emptied AS (
+    DELETE FROM {schema}.writes WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 = '0'
+)
+UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, data) = (
+    SELECT (new->>0)::uuid, (new->1)::integer, (new->2)::smallint, (new->3)::bigint,
+           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+    FROM (SELECT $3::text::jsonb->call_id::text) AS given (new))
+WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 <> '0'
+
+-- name: replace_headers
+UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
+    SELECT new->>0, (new->1)::bigint, (new->>2)::json,
+           CASE WHEN new->3 <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text(new->3)) END,
+           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+    FROM (SELECT $3::text::jsonb->stamp::text) AS given (new))
+WHERE {of_thread} AND $3::text::jsonb ? stamp::text
+
+-- name: insert_blobs
+INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
+SELECT $1::uuid, $2::bigint, (new->0)::bigint, (new->1)::integer, (new->2)::integer,
+       substr($4::bytea, (new->3)::integer + 1, (new->4)::integer)
+FROM jsonb_array_elements($3::text::jsonb) new
+
+-- name: group_sizes
+SELECT group_id, count(*) FROM {schema}.blobs WHERE {of_thread} GROUP BY group_id
+
+-- name: delete_groups
+DELETE FROM {schema}.blobs WHERE {of_thread} AND (group_id = ANY ($3::text[]::bigint[])) IS TRUE
+
+-- name: delete_headers
+DELETE FROM {schema}.headers WHERE {of_thread} AND stamp = ANY ($3::text[]::bigint[])
+
+-- name: delete_writes
+-- Those of the checkpoints $3, and those of the runs $4 unless they hang on one of $5.
+DELETE FROM {schema}.writes
+WHERE {of_thread} AND (
+    ns_key::text || ' ' || checkpoint_id = ANY ($3::text[])
+    OR (run_key = ANY ($4::text[]::uuid[])
+        AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[])))
+
+-- name: transcript_forks
+SELECT ns_key, transcript_id, parent_id, fork_seq FROM {schema}.transcripts
+WHERE {of_thread} AND seq = 0
+
+-- name: delete_entries
+DELETE FROM {schema}.transcripts
+WHERE {of_thread} AND seq > ($3::text::jsonb->(ns_key::text || ' ' || transcript_id))::integer
+
+-- name: read_entries
+SELECT seq, data FROM {schema}.transcripts
+WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0
+
+-- name: replace_entries
+UPDATE {schema}.transcripts
+SET data = substr($6::bytea, ($5::text::jsonb->seq::text->0)::integer + 1,
+                  ($5::text::jsonb->seq::text->1)::integer)
+WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0
+
+-- name: note_trim
+UPDATE {schema}.threads
+SET trimmed_channels = ARRAY(SELECT DISTINCT unnest(trimmed_channels || $2::text[]))
+WHERE thread_key = $1

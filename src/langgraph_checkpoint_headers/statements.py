@@ -1,0 +1,25 @@
+"""The statements in `sql/`, found by name."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+_HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
+_INCLUDE = re.compile(r"\{(?!schema})(\w+)}")
+
+
+@cache
+def _texts() -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for path in (files(__package__) / "sql").iterdir():
+        _, *parts = _HEADING.split(path.read_text(encoding="utf-8"))
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            texts[name] = re.sub(r"^\s*--.*\n", "", text, flags=re.MULTILINE).strip()
+    return texts
+
+
+@cache
+def statement(name: str, quoted_schema: str = "") -> str:
+    """In a statement, `{schema}` is the schema and `{other}` is the statement of that name."""
+    text = _INCLUDE.sub(lambda include: _texts()[include[1]], _texts()[name])
+    return text.replace("{schema}", quoted_schema)

@@ -1,0 +1,143 @@
+"""Whole threads: locking, measuring, deleting and copying them."""
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from .database import Database, Row, Session, Transaction
+from .errors import ThreadExistsError
+from .keys import Thread
+from .store import Scope
+from .workload import batches
+
+TABLES = ("blobs", "headers", "transcripts", "writes")
+_FIRST_KEY = "0" * 32
+_KEYS_PER_PAGE = 2_000
+_DELETES_PER_STATEMENT = 200
+
+
+class Removed(Struct, frozen=True, array_like=True):
+    """What a prune removed, or in a dry run would remove."""
+
+    checkpoints: int = 0
+    writes: int = 0
+    bytes: int = 0
+
+    def __add__(self, other: "Removed") -> "Removed":
+        return Removed(
+            self.checkpoints + other.checkpoints,
+            self.writes + other.writes,
+            self.bytes + other.bytes,
+        )
+
+
+class Locked(Struct, frozen=True):
+    """A thread whose row this transaction holds, so that nobody else writes to it."""
+
+    scope: Scope
+    transaction: Transaction
+    thread: Thread
+    row: Row
+
+    async def fetch(self, name: str, *args: object) -> list[Row]:
+        return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
+
+    async def usage(self) -> Row:
+        return (await self.fetch("thread_usage"))[0]
+
+
+async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
+    found = await transaction.fetch("lock_thread", thread.key)
+    return _locked(scope, transaction, thread, found[0]) if found else None
+
+
+async def claim(
+    scope: Scope, transaction: Transaction, thread: Thread, born: datetime | None = None
+) -> Locked:
+    """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
+    [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id, born)
+    return _locked(scope, transaction, thread, row)
+
+
+def _locked(scope: Scope, transaction: Transaction, thread: Thread, row: Row) -> Locked:
+    scope.store.partition_hints[thread.key] = row["partition_key"]
+    return Locked(scope, transaction, thread, row)
+
+
+async def scan(
+    database: Database, tenant: str | None, idle_since: datetime | None = None
+) -> AsyncIterator[list[Row]]:
+    """Page through a tenant's threads, or with None everyone's, in key order."""
+    after = _FIRST_KEY
+    while page := await database.fetch("scan_threads", after, tenant, idle_since, _KEYS_PER_PAGE):
+        yield page
+        after = page[-1]["thread_key"]
+
+
+def of_row(row: Row) -> Thread:
+    return Thread(row["tenant"], row["thread_id"], row["thread_key"].hex)
+
+
+async def delete_one(scope: Scope, thread: Thread) -> None:
+    await delete_keys(scope.store.database, [thread.key])
+    scope.store.cache.forget({thread.key})
+
+
+async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
+    keys = {thread.key for thread in threads}
+    gone = await scope.store.database.transact(lambda t: delete_keys(t, keys), commit=not dry_run)
+    if not dry_run:
+        scope.store.cache.forget(keys)
+    return sum(gone.values(), Removed())
+
+
+async def delete_keys(
+    session: Session,
+    keys: Iterable[str],
+    idle_since: datetime | None = None,
+    statuses: list[str] | None = None,
+) -> dict[str, Removed]:
+    gone = {}
+    # In key order, so that two deletes cannot wait for each other.
+    for some in batches(sorted(keys), _DELETES_PER_STATEMENT):
+        for key, counts in await session.fetch("delete_threads", some, idle_since, statuses):
+            if counts is not None:
+                gone[key] = msgspec.json.decode(counts, type=Removed)
+    return gone
+
+
+async def delete_tenant(scope: Scope, tenant: str) -> Removed:
+    removed = Removed()
+    async for page in scan(scope.store.database, tenant):
+        for some in batches(page, _DELETES_PER_STATEMENT):
+            removed += await delete(scope, map(of_row, some))
+    return removed
+
+
+async def copy(scope: Scope, source: Thread, target: Thread) -> None:
+    made: set[int] = set()
+
+    async def copy_rows(transaction: Transaction) -> None:
+        if target.key < source.key:
+            await claim(scope, transaction, target)
+        original = await lock(scope, transaction, source)
+        duplicate = await claim(scope, transaction, target)
+        if duplicate.row["generation"] in made:
+            return  # An earlier attempt committed, and only its reply was lost.
+        if duplicate.row["seq"]:
+            raise ThreadExistsError(
+                f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
+            )
+        if original is None or source == target:
+            await delete_keys(transaction, [target.key])
+            return
+        made.add(duplicate.row["generation"])
+        for table in TABLES:
+            await original.fetch(f"copy_{table}", target.key, duplicate.row["partition_key"])
+        inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
+        await transaction.fetch("inherit_thread", target.key, *inherited)
+        await duplicate.fetch("refresh_thread", True)
+
+    await scope.store.database.transact(copy_rows)

@@ -1,0 +1,45 @@
+"""Whether a checkpoint has work left, told without its graph."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
+
+_NOT_NODES = (INTERRUPT, "__snapshot_bumps__")
+
+
+def has_work_left(
+    checkpoint: Mapping[str, Any], valued: Collection[str], value_of: Callable[[str], Any]
+) -> bool:
+    """Whether it holds a send, or a trigger that its node has not seen."""
+    if checkpoint.get("pending_sends") or (TASKS in valued and value_of(TASKS)):
+        return True
+    versions = checkpoint.get("channel_versions") or {}
+    seen = checkpoint.get("versions_seen") or {}
+
+    def is_due(channel: str, node: str) -> bool:
+        if seen.get(node, {}).get(channel) == versions.get(channel):
+            return False
+        return not channel.startswith("join:") or _all_arrived(channel, value_of(channel))
+
+    for channel in valued:
+        # A StateGraph names its triggers after their node, which may not have run yet.
+        is_named_trigger = channel.startswith(("branch:to:", "join:")) or channel == "__start__"
+        if is_named_trigger and is_due(channel, channel.rpartition(":")[2]):
+            return True
+    return any(
+        channel in valued and is_due(channel, node)
+        for node, channels in seen.items()
+        if node not in _NOT_NODES
+        for channel in channels
+    )
+
+
+def _all_arrived(channel: str, arrived: Any) -> bool:
+    """A barrier is named "join:a+b:node", and holds the names that have arrived."""
+    match arrived:
+        case [names, bool()]:  # The barrier of a deferred node.
+            arrived = names
+    if not isinstance(arrived, set | frozenset | list):
+        return False
+    return len("+".join(map(str, arrived))) == len(channel.split(":")[1])

@@ -1,0 +1,13 @@
+"""Channel versions."""
+
+import os
+from typing import Any
+
+
+def next_version(current: str | int | float | None) -> Any:
+    """Continue the official saver's strings, so that a thread can move both ways."""
+    if isinstance(current, int | float):
+        # A thread's versions are compared with each other, so they must stay of one kind.
+        return current + 1
+    counter = int(current.partition(".")[0]) if current else 0
+    return f"{counter + 1:032}.{os.urandom(8).hex()}"

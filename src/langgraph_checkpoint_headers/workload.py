@@ -1,0 +1,36 @@
+"""Keeps large jobs from taking the event loop, or too much memory, at once."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from .limits import MIB
+
+T = TypeVar("T")
+
+PAGE_BYTES = 16 * MIB
+# Compressing more than this would hold up the event loop for milliseconds.
+_HEAVY_BYTES = 256 * 1024
+
+
+async def in_thread_if_heavy(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if size > _HEAVY_BYTES else work()
+
+
+def pages(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """Runs of at most `most` items that together stay under `PAGE_BYTES`, or of one item."""
+    page: list[T] = []
+    size = 0
+    for item in items:
+        own = size_of(item)
+        if page and (size + own > PAGE_BYTES or len(page) == most):
+            yield page
+            page, size = [], 0
+        page.append(item)
+        size += own
+    if page:
+        yield page
+
+
+def batches(items: Iterable[T], most: int) -> Iterator[list[T]]:
+    return pages(items, lambda _: 0, most)
