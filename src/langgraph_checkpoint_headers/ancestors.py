@@ -43,7 +43,7 @@ def walked(
     asked: dict[str, set[str]] = defaultdict(set)
     for checkpoint_id, channels in replayed.items():
         header = namespace[checkpoint_id]
-        while channels and header.parent_id in namespace:
+        while channels and header.parent_id and header.parent_id in namespace:
             header = namespace[header.parent_id]
             channels = channels - asked[header.id]  # The rest of their way is known.
             asked[header.id] |= channels

@@ -20,7 +20,8 @@ def blocking(
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         loop = _other_loop(self._database, method.__name__)
-        return _wait(loop, getattr(self, method.__name__)(*args, **kwargs))
+        pending: Awaitable[T] = getattr(self, method.__name__)(*args, **kwargs)
+        return _wait(loop, pending)
 
     return call
 
@@ -58,6 +59,6 @@ def _other_loop(database: Database, name: str) -> asyncio.AbstractEventLoop:
         )
     if not database.loop.is_running():
         raise UsageError(
-            "The saver is closed, or its event loop has stopped. In a sync program, use HeaderSaver."
+            "The saver is closed, or its event loop has stopped. A sync program needs HeaderSaver."
         )
     return database.loop

@@ -1,4 +1,4 @@
-"""What the `write` function takes: puts and pending writes, described in JSON beside their bytes."""
+"""What the `write` function takes: puts and pending writes, as JSON beside their bytes."""
 
 from collections.abc import Sequence
 from typing import Any

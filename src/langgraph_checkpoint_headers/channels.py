@@ -88,7 +88,9 @@ async def _values(
         return values
 
     fields, metadata = headers.decode_body(header.body)
-    unvalued = [name for name in headers.unvalued_channels(fields, header.manifest) if name in names]
+    unvalued = [
+        name for name in headers.unvalued_channels(fields, header.manifest) if name in names
+    ]
     counted = [name for name in headers.counted_channels(metadata) if name in names]
     given = {name: specs[name] for name in (*snapshots, *unvalued) if specs and name in specs}
     for name in dict.fromkeys((*snapshots, *counted, *unvalued)):

@@ -17,7 +17,7 @@ else:
     _Base = asyncpg.Connection
 
 
-class Connection(_Base):
+class Connection(_Base):  # type: ignore[misc]
     """Sends each statement unnamed, in one round trip.
 
     PgBouncer 1.18 cannot keep a named statement. asyncpg has a mode without them, but spends a
@@ -52,14 +52,15 @@ class Connection(_Base):
             super().__del__()
 
 
-async def connect(target: Target, **options: Any) -> Connection:
+async def connect(target: Target, **options: Any) -> Any:
     """Connect to the first host that fits. `options` are asyncpg's, and override the target's."""
     options = {"timeout": target.timeout or _CONNECT_TIMEOUT} | target.arguments | options
     options |= {"connection_class": Connection, "statement_cache_size": 0}
     # Host by host, since asyncpg would spend the whole timeout on one that does not answer.
     for host, port in target.hosts:
         try:
-            connection: Connection = await asyncpg.connect(**{"host": host, "port": port} | options)
+            arguments: dict[str, Any] = {"host": host, "port": port} | options
+            connection: Any = await asyncpg.connect(**arguments)
         except (
             OSError,
             asyncpg.CannotConnectNowError,

@@ -55,9 +55,7 @@ class Target(Struct, frozen=True):
     @classmethod
     def parse(cls, text: str) -> "Target":
         if not isinstance(text, str):
-            raise InputTypeError(
-                f"The connection string must be a str, not {type(text).__name__}."
-            )
+            raise InputTypeError(f"The connection string must be a str, not {type(text).__name__}.")
         text = text.strip()
         is_url = "://" in text.partition("=")[0]
         options = _url_options(text) if is_url else _pair_options(text)

@@ -90,7 +90,8 @@ class Database:
         return await self.fetch_sql(self.sql(name), *args, allowance=allowance)
 
     async def fetch_sql(self, sql: str, *args: object, allowance: float = 0) -> list[Row]:
-        return await self._retry(lambda connection, _: connection.fetch(sql, *args), allowance)
+        rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)
+        return rows
 
     async def transact(
         self,
@@ -191,7 +192,7 @@ async def open_pool(
     connect_to = partial(_connect, Target.parse(conn_string))
     if unknown := pool_options.keys() - _POOL_OPTIONS:
         raise InputTypeError(f"Neither the saver nor asyncpg has the option {min(unknown)!r}.")
-    options = {"max_size": max(10, min_size), "reset": _keep_session} | pool_options
+    options: dict[str, Any] = {"max_size": max(10, min_size), "reset": _keep_session} | pool_options
     pool = await asyncpg.create_pool(min_size=0, connect=connect_to, **options)
     try:
         yield pool

@@ -187,7 +187,9 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
     ) -> Progress:
         """The items that a list channel has gained since the cursor `after`."""
         scope = self._scope
-        return await progress.get_progress(scope, self, scope.address(config), name, after, channels)
+        return await progress.get_progress(
+            scope, self, scope.address(config), name, after, channels
+        )
 
     def alist_headers(
         self,
@@ -224,7 +226,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
     delete_thread = blocking(adelete_thread)
     delete_for_runs = blocking(adelete_for_runs)
     copy_thread = blocking(acopy_thread)
-    prune = blocking(aprune)
+    prune = blocking(aprune)  # type: ignore[arg-type]
     maintain = blocking(amaintain)
     delete_tenant = blocking(adelete_tenant)
     get_channels = blocking(aget_channels)

@@ -47,7 +47,9 @@ async def maintain(
         raise InvalidInputError("partition_width must be a second or more.")
     is_root = scope.tenant == NO_TENANT
     if width and not is_root:
-        raise InvalidInputError("All tenants share the partitions: set the width on the root saver.")
+        raise InvalidInputError(
+            "All tenants share the partitions: set the width on the root saver."
+        )
     database = scope.store.database
     report = MaintenanceReport()
     idle_since = None if ttl is None else (await database.fetch("time_ago", ttl))[0][0]
@@ -67,7 +69,7 @@ async def maintain(
 
     expired_there = 0
     if idle_since is not None:
-        statuses = list(STATUSES) if include_unfinished else _FINISHED
+        statuses: list[str] = [*STATUSES] if include_unfinished else _FINISHED
         async for page in threads.scan(database, None if is_root else scope.tenant, idle_since):
             due = [row for row in page if row["status"] in statuses]
             report.spared += len(page) - len(due)

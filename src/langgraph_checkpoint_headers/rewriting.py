@@ -81,7 +81,7 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
 async def regroup(locked: Locked, moving: Sequence[Header], stale: Collection[int]) -> None:
     """Store the values that these manifests name in new groups, and drop the `stale` groups."""
     wanted = {(header.ns_key, header.id): header for header in moving}
-    moved = []
+    moved: list[Header] = []
     state: State | None = None
     blob_rows: list[tuple[int, ...]] = []
     payload = Payload()
@@ -129,7 +129,9 @@ async def rekey(scope: Scope, thread: Thread) -> None:
                     seq: payload.add(packing.seal(packing.unseal(data, cipher), cipher))
                     for seq, data in await locked.fetch("read_entries", ns_key, name)
                 }
-            await locked.fetch("replace_entries", ns_key, name, as_json(described), payload.joined())
+            await locked.fetch(
+                "replace_entries", ns_key, name, as_json(described), payload.joined()
+            )
         await locked.fetch("refresh_thread", False)
 
     await scope.store.database.transact(rewrite)

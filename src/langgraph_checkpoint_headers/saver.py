@@ -70,6 +70,6 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         await self._upgrade()
 
     async def aclose(self) -> None:
-        """Wait for the writes in flight, and take no more calls. The pool is its owner's to close."""
+        """Wait for the writes in flight, and take no more calls. The pool stays open."""
         await self._store.finish_writes()
         self._database.is_closed = True

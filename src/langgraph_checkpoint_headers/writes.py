@@ -1,7 +1,6 @@
 """The write path. Everything is serialized before the first `await`: nodes mutate in place."""
 
-from functools import partial
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
@@ -115,7 +114,7 @@ class Put:
 
     async def _try(self, parent: Cached | None) -> str | None:
         scope, after = self._scope, self._after
-        plan = Plan(parent and parent.state, self._values, scope.codec.cipher, self._dump)
+        plan = Plan(parent.state if parent else None, self._values, scope.codec.cipher, self._dump)
         state, blobs = await in_thread_if_heavy(plan.bytes_to_pack, plan.pack)
         header = Header(
             after.namespace, after.ns_key, self._id, after.checkpoint_id, random_token(),

@@ -14,7 +14,7 @@ from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from .. import failures, schema
 from ..connection import connect
@@ -88,7 +88,7 @@ async def _migrate_online(quoted: str) -> None:
     async def connected() -> object:
         return connection
 
-    engine = create_async_engine(
+    engine: AsyncEngine = create_async_engine(
         "postgresql+asyncpg://",
         poolclass=NullPool,
         # Unnamed statements, since a pooler keeps no others.
@@ -122,7 +122,9 @@ def _migrate(connection: Connection | None, quoted: str) -> None:
         execute(
             """DO $$ BEGIN
                 PERFORM FROM pg_namespace WHERE nspname = current_schema();
-                IF NOT FOUND THEN EXECUTE 'CREATE SCHEMA ' || current_setting('search_path'); END IF;
+                IF NOT FOUND THEN
+                    EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
+                END IF;
             END $$"""
         )
         execute(f"SET LOCAL search_path = {quoted}, pg_temp")
