@@ -20,6 +20,7 @@ from .listing import CheckpointHeader
 from .progress import Progress
 from .retention import MaintenanceReport
 from .saver import AsyncHeaderSaver
+from .switching.shadow import ShadowSaver
 from .sync_saver import HeaderSaver
 from .threads import Removed
 
@@ -39,6 +40,7 @@ __all__ = [
     "Progress",
     "Removed",
     "SchemaError",
+    "ShadowSaver",
     "ThreadConflictError",
     "ThreadExistsError",
     "ThreadSummary",

@@ -1,6 +1,7 @@
 """What the `write` function takes: puts and pending writes, as JSON beside their bytes."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -22,7 +23,9 @@ class Call(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     """Of the row's own bytes, which come first in the payload."""
     offset: int = 0
     run_key: str | None = None
-    at: str | None = None
+    at: datetime | None = None
+    is_copy: bool = False
+    """Whether the official saver holds it too, and is the one being read."""
     # What the run has seen of the thread: see `runs`.
     generation: int | None = None
     run: int | None = None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
+from . import failures
 from .conninfo import Target
 
 _CONNECT_TIMEOUT = 5
@@ -72,3 +73,11 @@ async def connect(target: Target, **options: Any) -> Any:
             connection.set_socket_options(target.socket_options)
             return connection
     raise failure
+
+
+async def connect_once(target: Target) -> Any:
+    """For commands, where someone waits for the answer."""
+    try:
+        return await connect(target)
+    except failures.DRIVER_ERRORS as error:
+        raise failures.explain(error) from None

@@ -39,10 +39,10 @@ class Session(Protocol):
 
 
 class Transaction:
-    def __init__(self, database: "Database", connection: Any) -> None:
+    def __init__(self, database: "Database", connection: Any, timeout: float | None) -> None:
         self.database = database
         self._connection = connection
-        self._timeout = database.deadline * _LONG_STATEMENT_DEADLINES
+        self._timeout = timeout
 
     async def fetch(self, name: str, *args: object) -> list[Row]:
         async with asyncio.timeout(self._timeout):
@@ -99,6 +99,7 @@ class Database:
         *,
         commit: bool = True,
         needs_schema: bool = True,
+        is_unbounded: bool = False,
     ) -> T:
         """Run `work` in a READ COMMITTED transaction, from its start again after a fault."""
         if needs_schema and not self._has_schema:
@@ -107,7 +108,8 @@ class Database:
         async def run(connection: Any, timeout: asyncio.Timeout) -> T:
             await connection.execute(self.sql("begin"))
             timeout.reschedule(None)  # The connection lives, and each statement has its limit.
-            transaction = Transaction(self, connection)
+            limit = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
+            transaction = Transaction(self, connection, limit)
             result = await work(transaction)
             await transaction.execute("COMMIT" if commit else "ROLLBACK")
             return result

@@ -74,6 +74,8 @@ def explain(error: BaseException) -> HeaderSaverError:
         return SchemaError(f"The database is not migrated ({reason}). {MIGRATE}")
     if isinstance(error, asyncpg.ClientConfigurationError):
         return InvalidInputError(f"The connection string cannot be used: {error}")
+    if isinstance(error, OSError) and _NO_TLS not in reason:
+        return DatabaseError(f"The database cannot be reached ({reason}). Check its host and port.")
     hint = ""
     if _NO_TLS in reason:
         hint = " The server has no TLS: turn it on there, or use sslmode=prefer."

@@ -10,6 +10,9 @@ from typing import Any, cast
 import msgspec
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_serializable_checkpoint_metadata
+from msgspec import Struct
+from msgspec.structs import asdict
+from pydantic import BaseModel
 
 from .errors import InputTypeError
 
@@ -41,6 +44,11 @@ def merge(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any
     return {k: v for k, v in merged.items() if k in metadata or not is_credential(k)}
 
 
+def without_credentials(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """For metadata into which the official saver has copied the config's scalars."""
+    return {k: v for k, v in metadata.items() if not (isinstance(v, str) and is_credential(k))}
+
+
 def run_id_of(config: RunnableConfig) -> object:
     run_id = (config.get("metadata") or {}).get("run_id")
     return run_id or (config.get("configurable") or {}).get("run_id")
@@ -62,6 +70,10 @@ def searchable(value: object) -> Any:
         return {searchable(str(key)): searchable(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [searchable(item) for item in value]
+    if isinstance(value, BaseModel):
+        return searchable(dict(value))
+    if isinstance(value, Struct):
+        return searchable(asdict(value))
     return searchable(msgspec.to_builtins(value, enc_hook=str))
 
 

@@ -1,7 +1,7 @@
 """Creating partitions ahead of time, and emptying and dropping old ones."""
 
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from . import failures, threads
@@ -22,6 +22,10 @@ async def missing(database: Database, width: timedelta | None = None) -> list[in
     """The partitions that should exist by now, and do not."""
     found = await database.fetch("missing_partitions", width_seconds(width), _AHEAD)
     return [row[0] for row in found]
+
+
+def began(key: int) -> datetime:
+    return datetime.fromtimestamp(key, UTC)
 
 
 def width_seconds(width: timedelta | None) -> int | None:

@@ -11,7 +11,7 @@ from .errors import InvalidInputError
 from .keys import ROOT_KEY, Thread, run_key
 from .limits import check_duration, check_names
 from .store import Scope
-from .threads import Removed
+from .threads import Locked, Removed
 from .trimming import Outline
 
 DELETE_STRATEGIES = ("delete", "delete_all")
@@ -42,18 +42,22 @@ async def prune(
             )
         return await threads.delete(scope, named, dry_run=dry_run)
 
-    async def keep_latest(thread: Thread, transaction: Transaction) -> Removed:
+    async def prune_one(thread: Thread, transaction: Transaction) -> Removed:
         locked = await threads.lock(scope, transaction, thread)
-        if locked is None:
-            return Removed()
-        everything = await trimming.outline(locked, older_than)
-        return await trimming.trim(locked, everything, _latest(everything, keep))
+        return await keep_latest(locked, keep, older_than) if locked else Removed()
 
     removed = Removed()
     for thread in named:
-        work = partial(keep_latest, thread)
+        work = partial(prune_one, thread)
         removed += await scope.store.database.transact(work, commit=not dry_run)
     return removed
+
+
+async def keep_latest(
+    locked: Locked, keep: int = 1, older_than: timedelta | None = None
+) -> Removed:
+    everything = await trimming.outline(locked, older_than)
+    return await trimming.trim(locked, everything, _latest(everything, keep))
 
 
 def _latest(everything: list[Outline], keep: int) -> list[Outline]:
@@ -82,8 +86,8 @@ async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
         everything = await trimming.outline(locked, run_keys=keys)
         kept = [each for each in everything if not (each.is_removed or each.is_of_runs)]
         await trimming.trim(locked, everything, kept, keys)
-        if not kept and not (await locked.usage())["writes"]:
-            await threads.delete_keys(transaction, [thread.key])
+        if not kept:
+            await threads.drop_if_empty(locked, await locked.usage())
 
     database = scope.store.database
     for row in await database.fetch("threads_of_runs", keys, scope.tenant) if keys else ():

@@ -1,6 +1,6 @@
 """Maintenance: keeps partitions ahead, and expires idle threads."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from msgspec import Struct
@@ -59,7 +59,7 @@ async def maintain(
         if width and not dry_run:
             await database.fetch("set_partition_width", width)
         missing = await partitions.missing(database, partition_width)
-        report.created = list(map(_began, missing))
+        report.created = list(map(partitions.began, missing))
         for key in () if dry_run else missing:
             await partitions.create(database, key)
         old = await database.fetch("old_partitions", idle_since, width, list(map(str, missing)))
@@ -82,12 +82,12 @@ async def maintain(
 
     if dry_run and closed:
         [[living]] = await database.fetch("count_threads_in", list(map(str, closed)))
-        report.moved, report.dropped = living - expired_there, list(map(_began, closed))
+        report.moved, report.dropped = living - expired_there, list(map(partitions.began, closed))
     for key in () if dry_run else closed:
         report.moved += await partitions.evacuate(scope, key)
         # Whatever held up one drop would hold up the rest, and each try makes agents wait.
         is_gone = not report.postponed and await partitions.drop(database, key)
-        (report.dropped if is_gone else report.postponed).append(_began(key))
+        (report.dropped if is_gone else report.postponed).append(partitions.began(key))
     return report
 
 
@@ -110,7 +110,3 @@ async def _expire(
         gone.update(await database.transact(delete))
     scope.store.cache.forget(gone)
     return [row for key, row in by_key.items() if key in gone]
-
-
-def _began(key: int) -> datetime:
-    return datetime.fromtimestamp(key, UTC)

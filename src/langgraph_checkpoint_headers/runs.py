@@ -65,7 +65,7 @@ def current(store: object, thread: Thread) -> Run | None:
 def begin(store: object, thread: Thread) -> Run:
     """Note in the caller's context that it is loading the thread."""
     before = current(store, thread)
-    if before is not None and _is_inside_node(thread):
+    if before is not None and is_inside_node(thread):
         return before
     run = Run(random_token(), _blocked_caller.get() or id(asyncio.current_task()))
     if before is not None and before.owner == run.owner:
@@ -104,7 +104,7 @@ def _allowed_tips(put: PutCall, run: Run | None) -> list[str]:
     return [parent_id, put.id]
 
 
-def _is_inside_node(thread: Thread) -> bool:
+def is_inside_node(thread: Thread) -> bool:
     node = (var_child_runnable_config.get() or {}).get("configurable") or {}
     return "__pregel_task_id" in node and str(node.get("thread_id")) == thread.id
 

@@ -1,11 +1,13 @@
 """Whole threads: locking, measuring, deleting and copying them."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 
+from . import calls
+from .calls import Request
 from .database import Database, Row, Session, Transaction
 from .errors import ThreadExistsError
 from .keys import Thread
@@ -44,8 +46,18 @@ class Locked(Struct, frozen=True):
     async def fetch(self, name: str, *args: object) -> list[Row]:
         return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
 
+    async def write(self, requests: Sequence[Request]) -> list[str | None]:
+        """Store puts and pending writes, and return for each why it was refused, or None."""
+        arguments = calls.write_arguments(self.thread, requests)
+        [[reply]] = await self.transaction.fetch("write", *arguments)
+        return calls.decode_reply(reply).refusals
+
     async def usage(self) -> Row:
         return (await self.fetch("thread_usage"))[0]
+
+
+async def exists(scope: Scope, thread: Thread) -> bool:
+    return bool(await scope.store.database.fetch("thread_facts", thread.key))
 
 
 async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
@@ -53,12 +65,21 @@ async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked
     return _locked(scope, transaction, thread, found[0]) if found else None
 
 
-async def claim(
-    scope: Scope, transaction: Transaction, thread: Thread, born: datetime | None = None
-) -> Locked:
+async def claim(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
     """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
-    [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id, born)
+    [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id)
     return _locked(scope, transaction, thread, row)
+
+
+async def empty(locked: Locked) -> Locked:
+    """Delete a thread and keep its lock."""
+    await delete_keys(locked.transaction, [locked.thread.key])
+    return await claim(locked.scope, locked.transaction, locked.thread)
+
+
+async def drop_if_empty(locked: Locked, usage: Row) -> None:
+    if not usage["bytes"]:
+        await delete_keys(locked.transaction, [locked.thread.key])
 
 
 def _locked(scope: Scope, transaction: Transaction, thread: Thread, row: Row) -> Locked:

@@ -46,8 +46,11 @@ class Put:
         checkpoint: Checkpoint,
         given_metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
+        *,
+        is_copy: bool = False,
     ) -> None:
         self._scope = scope
+        self._is_copy = is_copy
         self._after = scope.address(config)
         self._id = check_checkpoint_id(checkpoint["id"])
         self._run = runs.current(scope.store, self._after.thread)
@@ -98,6 +101,14 @@ class Put:
     def _dump(self, name: str) -> Value:
         return self._scope.codec.dump(name, self._objects[name])
 
+    def values_as_serialized(self) -> dict[str, Any]:
+        load = self._scope.codec.load
+        return {
+            name: load(value) if value and not value.pointer else self._objects[name]
+            for name, value in self._values.items()
+            if name != EXTRAS
+        }
+
     async def commit(self) -> RunnableConfig:
         with self._scope.store.writes_in_flight:
             refusal = await self._try(self._parent)
@@ -122,7 +133,7 @@ class Put:
         )  # fmt: skip
         call, payload = calls.put_request(header, blobs, self._searchable)
         call.run_key, call.has_work = self._run_key, self._has_work
-        call.predates_v4 = self._predates_v4
+        call.predates_v4, call.is_copy = self._predates_v4, self._is_copy
         call.unvalued, call.counted = self._unvalued, self._counted
         if parent is not None:
             call.parent_stamp, call.parent_group = parent.header.stamp, parent.header.group_id
@@ -143,8 +154,11 @@ class PutWrites:
         writes: Sequence[tuple[str, Any]],
         task_id: str,
         task_path: str,
+        *,
+        is_copy: bool = False,
     ) -> None:
         self._scope = scope
+        self._is_copy = is_copy
         self._address = scope.address(config)
         if self._address.checkpoint_id is None:
             raise InvalidInputError("Pending writes need a checkpoint_id in their config.")
@@ -159,6 +173,9 @@ class PutWrites:
             slots.append(Slot(WRITES_IDX_MAP.get(channel, index), channel, value.tag, value.data))
         self._task = TaskWrites(self._address.namespace, str(task_id), task_path or "", slots)
 
+    def writes_as_serialized(self) -> list[tuple[str, Any]]:
+        return [(slot.channel, self._scope.codec.load(slot.value)) for slot in self._task.slots]
+
     async def commit(self) -> None:
         if not self._task.slots:
             return
@@ -172,14 +189,15 @@ class PutWrites:
         call, payload = calls.writes_request(
             self._address.ns_key, self._checkpoint_id, self._task, self._scope.codec.cipher
         )
-        call.run_key = self._run_key
+        call.run_key, call.is_copy = self._run_key, self._is_copy
         return call, payload
 
 
 async def _send(
     scope: Scope, address: Address, run: runs.Run | None, request: Request
 ) -> str | None:
-    runs.describe(request[0], run, raises_on_conflict=scope.store.raises_on_conflict)
+    if not request[0].is_copy:  # Else the official saver has accepted it already.
+        runs.describe(request[0], run, raises_on_conflict=scope.store.raises_on_conflict)
     reply, refusal = await scope.store.batcher.submit(address.thread, request)
     if run is not None and run.generation is None and refusal is None:
         run.generation = reply.generation

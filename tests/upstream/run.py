@@ -51,6 +51,7 @@ def main():
         unpack_tests(directory)
         migrate_template(server.url)
         options = ["-q", "-p", "no:asyncio", "--timeout=120", "--junitxml=report.xml"]
+        options.append("--continue-on-collection-errors")  # One file needs unreleased code.
         subprocess.run(
             [sys.executable, "-m", "pytest", *options, *(sys.argv[1:] or ["tests"])],
             cwd=directory,

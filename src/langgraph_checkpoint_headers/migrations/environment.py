@@ -7,7 +7,6 @@ import re
 import threading
 from pathlib import Path
 
-import asyncpg
 from alembic import command, context
 from alembic.config import Config
 from alembic.script import ScriptDirectory
@@ -16,10 +15,10 @@ from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from .. import failures, schema
-from ..connection import connect
+from .. import schema
+from ..connection import connect_once
 from ..conninfo import Target
-from ..errors import HeaderSaverError
+from ..errors import HeaderSaverError, InvalidInputError
 
 # Alembic keeps the running migration in module globals.
 _alembic_lock = threading.Lock()
@@ -45,6 +44,9 @@ def run() -> None:
 
 def upgrade_script(name: str, current: str | None, *, in_transaction: bool = False) -> str:
     """The SQL that takes schema `name` from revision `current` to the latest."""
+    schema.quote(name)
+    if current is not None and current not in revisions():
+        raise InvalidInputError(f"This release knows no revision {current!r}.")
     script = io.StringIO()
     config = _config(script)
     config.attributes.update(schema=name, in_transaction=in_transaction)
@@ -79,11 +81,7 @@ async def _migrate_online(quoted: str) -> None:
     url = os.environ.get("DATABASE_URL")
     if not url:
         raise CommandError("Set DATABASE_URL, such as postgresql://user:password@host/database.")
-    target = Target.parse(url)
-    try:
-        connection = await connect(target)
-    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InternalClientError) as error:
-        raise failures.explain(error) from None
+    connection = await connect_once(Target.parse(url))
 
     async def connected() -> object:
         return connection

@@ -1,10 +1,11 @@
+-- name: locked_columns
+partition_key, generation, seq, updated_at, is_copy, metadata::text, trimmed_channels
+
 -- name: lock_thread
-SELECT partition_key, generation, seq, metadata::text, trimmed_channels
-FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
+SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
 
 -- name: claim_thread
-SELECT partition_key, generation, seq, metadata::text, trimmed_channels
-FROM {schema}.claim_thread($1, $2, $3, $4)
+SELECT {locked_columns} FROM {schema}.claim_thread($1, $2, $3)
 
 -- name: of_thread
 thread_key = $1 AND partition_key = $2

@@ -1,12 +1,11 @@
 -- Lock a thread's row, creating it if need be.
-CREATE FUNCTION claim_thread(key uuid, of_tenant text, name text, born timestamptz)
+CREATE FUNCTION claim_thread(key uuid, of_tenant text, name text)
 RETURNS threads
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
     thread threads;
     home bigint;
-    moment timestamptz := least(born, now());
     this_second bigint := floor(extract(epoch FROM now()));
     token bigint := uuid_hash_extended(gen_random_uuid(), 0);
 BEGIN
@@ -21,8 +20,7 @@ BEGIN
         ) INTO home;
         INSERT INTO threads (thread_key, partition_key, generation, created_at, updated_at,
                              active_minute, tenant, thread_id)
-        VALUES (key, home, token, moment, moment, floor(extract(epoch FROM moment) / 60),
-                of_tenant, name)
+        VALUES (key, home, token, now(), now(), this_second / 60, of_tenant, name)
         ON CONFLICT DO NOTHING
         RETURNING * INTO thread;
         EXIT WHEN FOUND;

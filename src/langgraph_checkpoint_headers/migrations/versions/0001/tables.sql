@@ -37,6 +37,8 @@ CREATE TABLE threads (
     written_id text COLLATE "C",
     halted_id text COLLATE "C",
     head_has_work boolean NOT NULL DEFAULT false,
+    -- True while all of it came from the official saver: by import, or as a shadow.
+    is_copy boolean NOT NULL DEFAULT false,
     status text NOT NULL DEFAULT 'done',
     tenant text COLLATE "C" NOT NULL,
     thread_id text NOT NULL,

@@ -25,7 +25,7 @@ DECLARE
 BEGIN
     SELECT * INTO thread FROM threads WHERE thread_key = key FOR UPDATE;
     IF NOT FOUND THEN
-        thread := claim_thread(key, batch->>'tenant', batch->>'thread_id', NULL);
+        thread := claim_thread(key, batch->>'tenant', batch->>'thread_id');
     END IF;
     part := thread.partition_key;
     first_seq := thread.seq;
@@ -159,6 +159,11 @@ BEGIN
 
         refusals := refusals || refusal;
         IF refusal IS NULL THEN
+            IF thread.seq = 0 THEN
+                thread.updated_at := moment;
+                thread.is_copy := true;
+            END IF;
+            thread.is_copy := thread.is_copy AND call ? 'is_copy';
             thread.seq := thread.seq + 1;
             thread.writer := call->'run';
             thread.created_at := least(thread.created_at, moment);
@@ -181,7 +186,7 @@ BEGIN
             head_id = thread.head_id, head_token = thread.head_token,
             head_has_work = thread.head_has_work, tip_id = thread.tip_id,
             written_id = thread.written_id, halted_id = thread.halted_id, status = thread.status,
-            metadata = thread.metadata
+            is_copy = thread.is_copy, metadata = thread.metadata
         WHERE thread_key = key;
     END IF;
     RETURN json_build_array(part, thread.generation, refusals);

@@ -1,0 +1,31 @@
+import argparse
+import asyncio
+
+from langgraph_checkpoint_headers.embedded import throwaway_postgres
+
+from . import calls, runs
+from .harness import Bench
+
+SECTIONS = {
+    "runs": runs.whole_runs,
+    "settings": runs.other_settings,
+    "sizes": runs.sizes,
+    "reads": calls.reads,
+    "removals": calls.removals,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--only", action="append", default=[], help="rows with this in the title")
+    parser.add_argument("--pgbouncer", help="the PgBouncer program, for the rows through it")
+    given = parser.parse_args()
+    if unknown := set(given.sections) - SECTIONS.keys():
+        parser.error(f"there is no section {unknown.pop()!r}")
+    with throwaway_postgres() as server:
+        for name in given.sections or SECTIONS:
+            asyncio.run(SECTIONS[name](Bench(server.url, given.only, given.pgbouncer)))
+
+
+main()

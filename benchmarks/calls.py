@@ -1,0 +1,150 @@
+"""Single calls: reads, readers and removals."""
+
+from datetime import timedelta
+
+import asyncpg
+
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+
+from . import seeding
+from . import workloads as w
+from .harness import OURS, SINGLE, contenders, new_id, race
+
+
+async def reads(bench):
+    bench.heading("Reads", "official", "ours", "ratio")
+    cases = [
+        ("tiny", w.counter(1), 0, 200),
+        ("200 messages", w.chat(50), 200, 20),
+        ("800 messages", w.chat(200), 800, 10),
+    ]
+    for size, work, messages, calls in cases:
+        if not bench.wants(f"Reads, {size}"):
+            continue
+        async with (
+            bench.database() as url,
+            contenders(url, floor=False) as savers,
+            AsyncHeaderSaver.from_conn_string(url, cache_bytes=0) as stranger,
+        ):
+            for name in (OURS, SINGLE):
+                await work(savers[name], "read")
+
+            async def latest(saver, _, messages=messages):
+                values = (await saver.aget_tuple(w.on("read"))).checkpoint["channel_values"]
+                assert len(values.get("messages", ())) == messages
+
+            title = f"Latest checkpoint, {size}"
+            bench.timed_row(title, await race(savers, latest, 15, calls=calls))
+            cold = savers | {OURS: stranger}
+            bench.timed_row("the same, never seen", await race(cold, latest, 15, calls=calls))
+            if messages == 800:
+                await _readers(bench, cold)
+            elif not messages:
+                await _small_calls(bench, savers)
+
+
+async def _small_calls(bench, savers):
+    async def absent(saver, thread_id):
+        assert await saver.aget_tuple(w.on(thread_id)) is None
+
+    async def history(saver, _):
+        assert len([each async for each in saver.alist(w.on("read"))]) == 3
+
+    bench.timed_row("A thread that does not exist", await race(savers, absent, 15, calls=200))
+    bench.timed_row("History of 3 tiny checkpoints", await race(savers, history, 15, calls=100))
+
+
+async def _readers(bench, savers):
+    """The official saver has no readers, so it does what its users have to: load it all."""
+    config = w.on("read")
+    cursor = (await savers[OURS].aget_progress(config, "messages")).cursor
+
+    async def history(saver, _):
+        assert len([each async for each in saver.alist(config, limit=20)]) == 20
+
+    async def headers(saver, _):
+        listed = getattr(saver, "alist_headers", saver.alist)(config, limit=20)
+        assert len([each.metadata["step"] async for each in listed]) == 20
+
+    async def status(saver, _):
+        if saver is savers[OURS]:
+            values = await saver.aget_channels(config, ["status"])
+        else:
+            values = (await saver.aget_tuple(config)).checkpoint["channel_values"]
+        assert values["status"] == "answered"
+
+    async def poll(saver, _):
+        if saver is savers[OURS]:
+            assert not (await saver.aget_progress(config, "messages", after=cursor)).items
+        else:
+            values = (await saver.aget_tuple(config)).checkpoint["channel_values"]
+            assert not values["messages"][800:]
+
+    bench.timed_row("20 checkpoints of history at 200 turns", await race(savers, history, 7))
+    bench.timed_row("`alist_headers` for those 20", await race(savers, headers, 7, calls=2))
+    bench.timed_row("`aget_channels` for a status", await race(savers, status, 11, calls=30))
+    bench.timed_row("`aget_progress`, idle", await race(savers, poll, 11, calls=30))
+
+
+async def removals(bench):
+    bench.heading("Removals", "official", "ours", "ratio")
+    cases = [
+        ("Prune the 200-turn chat", w.chat(200), "keep_latest", 5),
+        ("Prune 6,000 checkpoints", w.counter(5_998), "keep_latest", 5),
+        ("Prune 1,500 subgraph calls", w.subgraph_calls(1_500), "keep_latest", 5),
+        ("Prune a 190-turn `DeltaChannel` chat", w.chat(190, w.DeltaChat), "keep_latest", 5),
+        ("Prune a 5-turn chat", w.chat(5), "keep_latest", 21),
+        ("Delete the 200-turn chat", w.chat(200), None, 5),
+        ("Delete a 5-turn chat", w.chat(5), None, 21),
+    ]
+    for title, work, strategy, repeats in cases:
+        if not bench.wants(title):
+            continue
+        async with bench.database() as url, contenders(url, floor=False) as savers:
+            for name in (OURS, SINGLE):
+                await work(savers[name], "original")
+            copies = []
+
+            async def prepare(saver, url=url, copies=copies):
+                copies.append((saver, new_id()))
+                await seeding.copy_thread(url, saver, "original", copies[-1][1])
+                return copies[-1][1]
+
+            async def remove(saver, thread_id, strategy=strategy):
+                await (saver.aprune([thread_id]) if strategy else saver.adelete_thread(thread_id))
+
+            times = await race(savers, remove, repeats, prepare=prepare)
+            for saver, thread_id in copies:
+                before, after = [await saver.aget_tuple(w.on(n)) for n in ("original", thread_id)]
+                assert after.checkpoint == before.checkpoint if strategy else after is None
+            bench.timed_row(title, times)
+    if bench.wants(title := "Expire 10,000 idle threads"):
+        bench.timed_row(title, await _expiry(bench, 10_000))
+
+
+async def _expiry(bench, count):
+    async def expire(saver, thread_ids):
+        if isinstance(saver, AsyncHeaderSaver):
+            report = await saver.amaintain(ttl=timedelta(days=30))
+            assert (len(report.expired), len(report.dropped)) == (count, 1)
+        else:
+            await saver.aprune(thread_ids, strategy="delete")
+
+    times = {OURS: [], SINGLE: []}
+    for _ in range(3):
+        async with bench.database() as url, contenders(url) as savers:
+            savers = {name: savers[name] for name in times}
+            for saver in savers.values():
+                await w.chat(2)(saver, "original")
+            connection = await asyncpg.connect(url)
+            thread_ids = await seeding.idle_threads(connection, "original", count)
+            await connection.execute("VACUUM ANALYZE")
+            await connection.execute("CHECKPOINT")
+            await connection.close()
+
+            async def prepare(_, thread_ids=thread_ids):
+                return thread_ids
+
+            for name, [time] in (await race(savers, expire, 1, prepare=prepare)).items():
+                times[name].append(time)
+    return times

@@ -1,0 +1,119 @@
+"""Whole graph runs: their time, their disk and their WAL."""
+
+import statistics
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from langgraph_checkpoint_headers import HeaderSaver
+from tests.support.pgbouncer import pgbouncer_to
+
+from . import workloads as w
+from .floor import FloorSaver
+from .harness import (
+    FLOOR,
+    OURS,
+    SINGLE,
+    best_official,
+    contenders,
+    footprint,
+    new_id,
+    race,
+    seconds,
+)
+
+# A title, the workload and how often to run it.
+RUNS = [
+    ("200-turn chat", w.chat(200), 3),
+    ("5-turn chat", w.chat(5), 31),
+    ("64 5-turn chats at once", w.chat(5, threads=64), 5),
+    ("300-way fan-out", w.fan_out(300), 11),
+    ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 3),
+    ("Dict of files being edited", w.edited_files(), 5),
+    ("Trimmed window of messages", w.trimmed_window(), 5),
+    ("Growing string", w.growing_string(), 5),
+    ("Pydantic state", w.pydantic_state(), 5),
+    ("Large value that never changes", w.unchanging_value(), 5),
+    ("Incompressible bytes", w.incompressible_bytes(), 5),
+    ("500 tiny steps", w.counter(500), 5),
+    ("100 subgraph calls", w.subgraph_calls(100), 5),
+    ("50 interrupts and resumes", w.approvals(), 5),
+]
+ELSEWHERE = [("5-turn chat", w.chat(5), 21), ("50-turn chat", w.chat(50), 5), RUNS[3]]
+
+
+async def whole_runs(bench):
+    bench.heading("Whole runs")
+    for title, work, repeats in RUNS:
+        if bench.wants(title):
+            async with bench.database() as url:
+                times = await _row(bench, title, work, repeats, url)
+            if "DeltaChannel" in title:
+                floor = statistics.median(times[FLOOR])
+                official = statistics.median(best_official(times)) - floor
+                ours = statistics.median(times[OURS]) - floor
+                ratio = f"{official / ours:.1f}x"
+                bench.row("the same, above the floor", seconds(official), seconds(ours), ratio)
+
+
+async def other_settings(bench):
+    bench.heading("Other settings")
+    for title, work, repeats in ELSEWHERE:
+        async with bench.database() as url:
+            if bench.wants(name := f"{title}, encrypted"):
+                serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 32)
+                await _row(bench, name, work, repeats, url, serde=serde)
+            if bench.pgbouncer and bench.wants(name := f"{title}, through PgBouncer"):
+                with pgbouncer_to(url, bench.pgbouncer) as pooled:
+                    can_prepare = _keeps_prepared_statements(bench.pgbouncer)
+                    await _row(bench, name, work, repeats, pooled, can_prepare=can_prepare)
+            if bench.wants(name := f"{title}, 2 ms of latency"):
+                async with _delayed(url, 0.002) as distant:
+                    await _row(bench, name, work, repeats, distant)
+    for turns, repeats in ((5, 21), (100, 3)):
+        if bench.wants(name := f"{turns}-turn chat, sync savers"):
+            async with bench.database() as url:
+                with (
+                    HeaderSaver.from_conn_string(url) as ours,
+                    PostgresSaver.from_conn_string(url) as official,
+                ):
+                    savers = {OURS: ours, SINGLE: official, FLOOR: FloorSaver()}
+                    await race(savers, w.sync_chat(2), 1)
+                    bench.timed_row(name, await race(savers, w.sync_chat(turns), repeats))
+
+
+async def sizes(bench):
+    bench.heading("Disk, and WAL", "official", "ours", "ratio", "official", "ours", "ratio")
+    for title, work, _ in RUNS:
+        if title != "5-turn chat" and bench.wants(f"{title}, size"):
+            async with bench.database() as url, contenders(url) as savers:
+                official, ours = [
+                    await footprint(url, work(savers[name], new_id())) for name in (SINGLE, OURS)
+                ]
+            bench.sized_row(title, *zip(official, ours, strict=True))
+
+
+async def _row(bench, title, work, repeats, url, **options):
+    async with contenders(url, **options) as savers:
+        await race(savers, w.chat(2, threads=20), 1)  # Warms every connection.
+        times = await race(savers, work, repeats)
+    bench.timed_row(title, times)
+    return times
+
+
+def _keeps_prepared_statements(program):
+    version = subprocess.check_output([program, "--version"], text=True).split()[1]
+    return tuple(map(int, version.split("."))) >= (1, 24)  # By default, that is.
+
+
+@asynccontextmanager
+async def _delayed(url, delay):
+    command = [sys.executable, "-m", "tests.support.proxy", url, str(delay)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
+        try:
+            yield proxy.stdout.readline().strip()
+        finally:
+            proxy.kill()

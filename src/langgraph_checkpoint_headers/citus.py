@@ -1,0 +1,39 @@
+"""Spreading a schema over the workers of a Citus cluster."""
+
+from . import schema
+from .database import Database, Transaction
+from .errors import DatabaseError
+from .threads import TABLES
+
+_REFERENCE_TABLES = ("partitions", "settings")
+_CALLED_PER_THREAD = ("read", "write", "delete_thread")
+
+
+async def is_distributed(transaction: Transaction) -> bool:
+    if not await transaction.fetch("has_citus"):
+        return False
+    return bool(await transaction.fetch("distributed_tables", transaction.database.schema))
+
+
+async def distribute(database: Database) -> bool:
+    """All or nothing, and writes wait meanwhile. Return False if it was done before."""
+    name = database.schema
+
+    async def spread(transaction: Transaction) -> bool:
+        if not await transaction.fetch("has_citus"):
+            raise DatabaseError("This database has no Citus. Run CREATE EXTENSION citus first.")
+        await transaction.execute(schema.MIGRATION_LOCK)
+        if await is_distributed(transaction):
+            return False
+        await transaction.fetch("one_connection_per_node")
+        for table in ("threads", *TABLES):
+            await transaction.fetch("distribute_table", name, table)
+        for table in _REFERENCE_TABLES:
+            await transaction.fetch("reference_table", name, table)
+        await transaction.fetch("distribute_functions", name, _CALLED_PER_THREAD)
+        # Citus leaves the coordinator's own copy behind, where no delete would ever reach it.
+        for table in ("threads", *TABLES):
+            await transaction.fetch("drop_local_rows", name, table)
+        return True
+
+    return await database.transact(spread, is_unbounded=True)

@@ -1,0 +1,10 @@
+"""The `checkpoint-headers` command."""
+
+from . import demonstrating, inspecting, moving, operating
+from .app import app
+
+__all__ = ["demonstrating", "inspecting", "main", "moving", "operating"]
+
+
+def main() -> None:
+    app(prog_name="checkpoint-headers")

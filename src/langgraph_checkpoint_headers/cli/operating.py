@@ -1,0 +1,159 @@
+"""The commands that keep a database in order."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from .. import citus, prune, rewriting, schema, verifying
+from ..errors import (
+    InvalidInputError,
+)
+from ..keys import Thread
+from ..store import Scope
+from ..threads import Removed
+from .app import (
+    DryRun,
+    Json,
+    Schema,
+    Session,
+    Url,
+    app,
+    command,
+    reporting_errors,
+    run_in_session,
+)
+from .arguments import duration_option
+from .output import size
+from .sweeping import Sweep
+
+
+@app.command()
+def upgrade(
+    sql: Annotated[bool, typer.Option("--sql", help="Print the SQL, and run nothing.")] = False,
+    current: Annotated[
+        str | None, typer.Option("--from", help="With --sql: the database's revision.")
+    ] = None,
+    url: Url = None,
+    schema: Schema = schema.DEFAULT,
+    as_json: Json = False,
+) -> None:
+    """Create the schema, or migrate it to this release."""
+    if not sql:
+        run_in_session(_upgrade, url, schema, as_json)
+    from ..migrations import environment  # Alembic is slow to load.
+
+    with reporting_errors():
+        print(environment.upgrade_script(schema, current))
+
+
+async def _upgrade(session: Session) -> None:
+    database = session.saver._database
+    before = await database.transact(schema.revision, needs_schema=False)
+    await session.saver.setup()
+    after = await database.transact(schema.revision)
+    session.output.data({"schema": database.schema, "before": before, "revision": after})
+    state = "was already at" if before == after else "is now at"
+    session.output.line(f"Schema {database.schema} {state} revision {after}.")
+
+
+@command("maintain", without=("serde",))
+async def maintain(
+    session: Session,
+    ttl: Annotated[timedelta | None, duration_option("Expire threads idle this long.")] = None,
+    include_unfinished: Annotated[
+        bool, typer.Option("--include-unfinished", help="Also interrupted and pending ones.")
+    ] = False,
+    partition_width: Annotated[timedelta | None, duration_option("From now on.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Create partitions ahead. With --ttl, expire idle threads and drop old partitions."""
+    report = await session.saver.amaintain(
+        ttl=ttl,
+        dry_run=dry_run,
+        include_unfinished=include_unfinished,
+        partition_width=partition_width,
+    )
+    by_tenant = {tenant or "": ids for tenant, ids in report.expired_by_tenant.items()}
+    session.output.data(asdict(report) | {"expired_by_tenant": by_tenant, "dry_run": dry_run})
+    session.output.table(
+        "Dry run: nothing was changed" if dry_run else "Maintenance",
+        ("What", "Count"),
+        (
+            ("Threads expired", len(report.expired)),
+            ("Idle threads spared, as interrupted or pending", report.spared),
+            ("Threads moved to a newer partition", report.moved),
+            ("Partitions created", len(report.created)),
+            ("Partitions dropped", len(report.dropped)),
+            ("Drops put off by a long transaction", len(report.postponed)),
+        ),
+    )
+
+
+@command("prune")
+async def prune_threads(
+    session: Session,
+    thread_ids: Annotated[list[str] | None, typer.Argument()] = None,
+    idle_for: Annotated[
+        timedelta | None, duration_option("Prune every thread idle this long.")
+    ] = None,
+    keep: Annotated[int, typer.Option(min=1, help="Checkpoints to keep per namespace.")] = 1,
+    older_than: Annotated[timedelta | None, duration_option("Keep younger ones too.")] = None,
+    strategy: Annotated[str, typer.Option(help="keep_latest, or delete.")] = "keep_latest",
+    dry_run: DryRun = False,
+) -> int:
+    """Remove the history of the named threads, or of all idle ones."""
+    scope = session.saver._scope
+    prune.check_strategy(strategy)
+    if bool(thread_ids) == (idle_for is not None):
+        raise InvalidInputError("Either name the threads, or pass --idle-for.")
+    if strategy != "keep_latest" and not thread_ids:
+        raise InvalidInputError("To delete idle threads, use `checkpoint-headers maintain --ttl`.")
+
+    async def prune_one(scope: Scope, thread: Thread) -> Removed:
+        return await prune.prune(scope, [thread.id], strategy, keep, older_than, dry_run)
+
+    idle_since = None
+    if idle_for is not None:
+        [[idle_since]] = await scope.store.database.fetch("time_ago", idle_for)
+    sweep = Sweep(session, prune_one, thread_ids, idle_since)
+    removed = Removed()
+    async for each in sweep.results("Pruning"):
+        removed += each
+    session.output.line(
+        f"{'Would remove' if dry_run else 'Removed'} {removed.checkpoints:,} checkpoints, "
+        f"{removed.writes:,} writes and {size(removed.bytes)} from {sweep.done:,} threads."
+    )
+    return sweep.finish(asdict(removed) | {"dry_run": dry_run})
+
+
+@command("verify")
+async def verify(
+    session: Session, thread_ids: Annotated[list[str] | None, typer.Argument()] = None
+) -> int:
+    """Check that every checkpoint rebuilds, in the named threads or in all."""
+    sweep = Sweep(session, verifying.verify, thread_ids)
+    count = sum([each async for each in sweep.results("Verifying")])
+    session.output.line(f"{count:,} checkpoints in {sweep.done:,} threads rebuild.")
+    return sweep.finish({"checkpoints": count})
+
+
+@command("rekey")
+async def rekey(session: Session) -> int:
+    """Encrypt every thread again. --serde must write with the new key and read with both."""
+    if session.saver._scope.codec.cipher is None:
+        raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
+    sweep = Sweep(session, rewriting.rekey)
+    async for _ in sweep.results("Rekeying"):
+        pass
+    session.output.line(f"{sweep.done:,} threads are under the new key.")
+    return sweep.finish({})
+
+
+@command("distribute", without=("tenant", "serde"))
+async def distribute(session: Session) -> None:
+    """Spread the schema over the workers of a Citus cluster."""
+    is_new = await citus.distribute(session.saver._database)
+    session.output.data({"changed": is_new})
+    session.output.line(f"The schema {'is now' if is_new else 'was already'} distributed.")

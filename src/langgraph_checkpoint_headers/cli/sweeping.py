@@ -1,0 +1,76 @@
+"""Runs a job over many threads, and goes on past those that it fails on."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .. import threads
+from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
+from ..keys import Thread
+from ..store import Scope
+from .app import FOUND_PROBLEMS, Session
+from .output import tracked
+
+T = TypeVar("T")
+
+
+class Failure(Struct, frozen=True):
+    tenant: str | None
+    thread_id: str
+    error: str
+
+
+class Sweep(Generic[T]):
+    """Over the named threads, or else all: of the session's tenant, or with none of every one."""
+
+    def __init__(
+        self,
+        session: Session,
+        job: Callable[[Scope, Thread], Awaitable[T]],
+        thread_ids: list[str] | None = None,
+        idle_since: datetime | None = None,
+    ) -> None:
+        self.done = 0
+        self._failures: list[Failure] = []
+        self._session, self._job = session, job
+        self._thread_ids, self._idle_since = thread_ids, idle_since
+
+    async def results(self, label: str) -> AsyncIterator[T]:
+        scope = self._session.saver._scope
+        total = len(self._thread_ids or ())
+        if not total:
+            counted = scope.store.database.fetch(
+                "count_threads", self._session.tenant, self._idle_since
+            )
+            [[total]] = await counted
+        async for thread in tracked(self._threads(scope), label, total):
+            try:
+                if self._thread_ids and not await threads.exists(scope, thread):
+                    raise CheckpointRemovedError("There is no such thread.")
+                yield await self._job(replace(scope, tenant=thread.tenant), thread)
+                self.done += 1
+            except (CheckpointRemovedError, DamagedDataError, DecodingError) as error:
+                self._failures.append(Failure(thread.tenant or None, thread.id, str(error)))
+
+    def finish(self, totals: dict[str, object]) -> int:
+        return finish(self._session, {"threads": self.done, **totals}, self._failures)
+
+    async def _threads(self, scope: Scope) -> AsyncIterator[Thread]:
+        for thread_id in self._thread_ids or ():
+            yield scope.thread(thread_id)
+        if not self._thread_ids:
+            pages = threads.scan(scope.store.database, self._session.tenant, self._idle_since)
+            async for page in pages:
+                for row in page:
+                    yield threads.of_row(row)
+
+
+def finish(session: Session, totals: dict[str, object], failures: list[Failure]) -> int:
+    """Print the failures, and return the exit code."""
+    session.output.data(totals | {"failed": failures})
+    rows = ((each.tenant, each.thread_id, each.error) for each in failures)
+    session.output.table("Failed", ("Tenant", "Thread", "Why"), rows)
+    return FOUND_PROBLEMS if failures else 0

@@ -1,0 +1,150 @@
+-- Statements on the tables of langgraph-checkpoint-postgres. They run through asyncpg or psycopg,
+-- so arguments are only text, integers and bytes. $1 is the thread id.
+
+-- name: official_threads
+SELECT thread_id FROM (
+    (SELECT DISTINCT thread_id FROM checkpoints
+     WHERE $1::text IS NULL OR thread_id > $1::text ORDER BY 1 LIMIT $2::integer)
+    UNION
+    (SELECT DISTINCT thread_id FROM checkpoint_writes
+     WHERE $1::text IS NULL OR thread_id > $1::text ORDER BY 1 LIMIT $2::integer)
+) found ORDER BY 1 LIMIT $2::integer
+
+-- name: official_thread_count
+SELECT count(*) FROM (SELECT DISTINCT thread_id FROM checkpoints) threads
+
+-- name: official_tenants
+SELECT DISTINCT metadata->>$2::text FROM checkpoints
+WHERE thread_id = $1::text AND metadata->>$2::text <> ''
+
+-- name: official_bytes
+SELECT (
+    (SELECT coalesce(sum(pg_column_size(checkpoint) + pg_column_size(metadata)), 0)
+     FROM checkpoints WHERE thread_id = $1::text)
+    + (SELECT coalesce(sum(pg_column_size(blob)), 0) FROM checkpoint_blobs
+       WHERE thread_id = $1::text)
+    + (SELECT coalesce(sum(pg_column_size(blob)), 0) FROM checkpoint_writes
+       WHERE thread_id = $1::text)
+)::bigint
+
+-- name: official_blob_of
+-- The blobs of checkpoint `c`.
+jsonb_each_text(c.checkpoint->'channel_versions') v, LATERAL (
+    SELECT octet_length(blob) AS size FROM checkpoint_blobs
+    WHERE thread_id = $1::text AND checkpoint_ns = c.checkpoint_ns AND channel = v.key
+      AND version = v.value AND type <> 'empty'
+    LIMIT 1
+) b
+
+-- name: official_index
+SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint->>'ts',
+       (checkpoint->'channel_versions')::text,
+       (pg_column_size(checkpoint) + (SELECT coalesce(sum(size), 0) FROM {official_blob_of}))::bigint
+FROM checkpoints c WHERE thread_id = $1::text
+ORDER BY checkpoint_ns COLLATE "C", checkpoint_id COLLATE "C"
+
+-- name: official_write_index
+SELECT checkpoint_ns, checkpoint_id, task_id, idx, octet_length(blob)
+FROM checkpoint_writes WHERE thread_id = $1::text
+ORDER BY checkpoint_ns, checkpoint_id, task_id, idx
+
+-- name: official_checkpoints
+-- One statement, so that a prune cannot take the blobs of a checkpoint that was read.
+WITH wanted AS MATERIALIZED (
+    SELECT c.*, (SELECT json_object_agg(v.key, v.value) FROM {official_blob_of}) AS blobs
+    FROM jsonb_array_elements($2::text::jsonb) key, LATERAL (
+        SELECT * FROM checkpoints
+        WHERE thread_id = $1::text AND checkpoint_ns = key->>0 AND checkpoint_id = key->>1
+        LIMIT 1
+    ) c
+)
+SELECT json_build_array(checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint, metadata,
+                        blobs)::text, NULL::bytea
+FROM wanted
+UNION ALL
+SELECT json_build_array(ns, key, value, b.type)::text, coalesce(b.blob, '')
+FROM (SELECT DISTINCT checkpoint_ns AS ns, key, value FROM wanted, json_each_text(blobs)) used,
+LATERAL (
+    SELECT type, blob FROM checkpoint_blobs
+    WHERE thread_id = $1::text AND checkpoint_ns = ns AND channel = key AND version = value
+    LIMIT 1
+) b
+
+-- name: official_writes
+SELECT checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob
+FROM jsonb_array_elements($2::text::jsonb) WITH ORDINALITY AS wanted (key, place), LATERAL (
+    SELECT * FROM checkpoint_writes
+    WHERE thread_id = $1::text AND checkpoint_ns = key->>0 AND checkpoint_id = key->>1
+      AND task_id = key->>2 AND idx = (key->3)::integer
+    LIMIT 1
+) w
+ORDER BY place
+
+-- name: official_blobs
+SELECT checkpoint_ns, channel, version, type, coalesce(blob, '')
+FROM jsonb_array_elements($2::text::jsonb) key, LATERAL (
+    SELECT * FROM checkpoint_blobs
+    WHERE thread_id = $1::text AND checkpoint_ns = key->>0 AND channel = key->>1
+      AND version = key->>2
+    LIMIT 1
+) b
+
+-- name: official_put_writes
+INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, task_path, idx,
+                               channel, type, blob)
+SELECT $1::text, new->>0, new->>1, new->>2, new->>3, (new->4)::integer, new->>5, new->>6,
+       substr($3::bytea, (new->7)::integer + 1, (new->8)::integer)
+FROM jsonb_array_elements($2::text::jsonb) new
+ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx) DO UPDATE
+SET channel = excluded.channel, type = excluded.type, blob = excluded.blob
+WHERE excluded.idx < 0
+
+-- name: official_put_checkpoints
+WITH blobs AS (
+    INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
+    SELECT $1::text, new->>0, new->>1, new->>2, new->>3,
+           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+    FROM jsonb_array_elements($3::text::jsonb) new
+    ON CONFLICT DO NOTHING
+)
+INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint,
+                         metadata)
+SELECT $1::text, new->>0, new->>1, new->>2, new->3, new->4
+FROM jsonb_array_elements($2::text::jsonb) new
+ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id) DO UPDATE
+SET checkpoint = excluded.checkpoint, metadata = excluded.metadata
+
+-- name: official_delete
+-- Deletes a thread and leaves the reminder $3 in namespace $2, as one change.
+WITH checkpoints AS (
+    DELETE FROM checkpoints WHERE thread_id = $1::text
+), blobs AS (
+    DELETE FROM checkpoint_blobs WHERE thread_id = $1::text
+), writes AS (
+    DELETE FROM checkpoint_writes WHERE thread_id = $1::text
+)
+INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, channel, type,
+                               blob)
+VALUES ($1::text, $2::text, $3::text, '', 0, '', 'null', '')
+
+-- name: official_reminders
+SELECT checkpoint_id FROM checkpoint_writes WHERE thread_id = $1::text AND checkpoint_ns = $2::text
+
+-- name: official_clear_reminders
+DELETE FROM checkpoint_writes
+WHERE thread_id = $1::text AND checkpoint_ns = $2::text AND $3::text::jsonb ? checkpoint_id
+
+-- name: official_fingerprint
+-- Equal to `fingerprint` while both savers hold the same checkpoints and finished tasks from id
+-- $3 on, and no reminder. Then the interrupts, resumes and errors from id $4 on.
+SELECT NULL, NULL, NULL, NULL, NULL, concat_ws(' ',
+    (SELECT coalesce(sum(hashtext(checkpoint_id)), 0) FROM checkpoints
+     WHERE thread_id = $1::text AND checkpoint_id COLLATE "C" >= $3::text),
+    (SELECT coalesce(sum(hashtext(checkpoint_id)), 0) FROM (
+        SELECT DISTINCT checkpoint_ns, checkpoint_id, task_id FROM checkpoint_writes
+        WHERE thread_id = $1::text AND idx >= 0 AND channel <> '__error_source_node__'
+          AND (checkpoint_id COLLATE "C" >= $3::text OR checkpoint_ns = $2::text)) tasks)
+), NULL::bytea
+UNION ALL
+SELECT checkpoint_ns, checkpoint_id, task_id, idx, channel, type, blob FROM checkpoint_writes
+WHERE thread_id = $1::text AND idx < 0 AND checkpoint_id COLLATE "C" >= $4::text

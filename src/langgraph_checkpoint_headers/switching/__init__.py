@@ -1,0 +1,1 @@
+"""Moving threads between this saver and langgraph-checkpoint-postgres."""

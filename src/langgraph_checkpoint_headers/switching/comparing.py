@@ -1,0 +1,45 @@
+"""Where two savers' answers to one read differ. Only names are reported, never values."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.serde.types import RESUME
+
+from .. import metadata
+from ..values import Codec
+
+
+def in_tuples(old: CheckpointTuple | None, new: CheckpointTuple | None, codec: Codec) -> list[str]:
+    if old is None or new is None:
+        return [] if old is new else ["whether the checkpoint exists"]
+    return list(_in_mappings(_parts(old), _parts(new), codec))
+
+
+def in_histories(
+    old: Mapping[str, DeltaChannelHistory], new: Mapping[str, DeltaChannelHistory], codec: Codec
+) -> list[str]:
+    return [f"the history of {name!r}" for name in _in_mappings(old, new, codec)]
+
+
+def _parts(saved: CheckpointTuple) -> dict[str, Any]:
+    parts = {key: value for key, value in saved.checkpoint.items() if key != "channel_values"}
+    parts |= {f"channel {k!r}": value for k, value in saved.checkpoint["channel_values"].items()}
+    parts["metadata"] = metadata.searchable(metadata.without_credentials(saved.metadata))
+    # The official saver keeps an earlier resume when the task's output comes with a later one.
+    parts["pending writes"] = [each for each in saved.pending_writes or () if each[1] != RESUME]
+    return parts
+
+
+def _in_mappings(old: Mapping[str, Any], new: Mapping[str, Any], codec: Codec) -> Iterator[str]:
+    for name in sorted(old.keys() | new.keys()):
+        if name not in old or name not in new or not _is_same(old[name], new[name], codec):
+            yield name
+
+
+def _is_same(old: object, new: object, codec: Codec) -> bool:
+    # Bytes first: NaN and arrays do not compare. Then objects: equal sets differ in their bytes.
+    try:
+        return codec.dump("", old) == codec.dump("", new) or bool(old == new)
+    except (TypeError, ValueError):
+        return False

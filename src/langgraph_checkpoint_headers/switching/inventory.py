@@ -1,0 +1,131 @@
+"""What each saver holds of one thread, and so what the other lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_128_intdigest
+
+from .. import headers, rewriting
+from ..headers import Header
+from ..tasks import Slot
+from ..threads import Locked
+from ..values import Value
+from . import translation
+from .official import Indexed, Key, Official, SlotKey
+
+# Where one saver notes a delete or a prune that the other has yet to follow.
+REMINDERS = "__shadow__"
+
+
+class Inventory(Struct, frozen=True):
+    ours: dict[Key, Header]
+    theirs: dict[Key, Indexed]
+    our_slots: dict[SlotKey, list[int]]
+    """The digest of each value that a slot has been given, in order."""
+    their_sizes: dict[SlotKey, int]
+    their_specials: dict[SlotKey, int]
+    """The digests of the negative slots, whose values can be replaced."""
+    is_trimmed: bool
+
+    @property
+    def has_common_history(self) -> bool:
+        return not self.ours.keys().isdisjoint(self.theirs)
+
+    def to_import(self) -> tuple[dict[Key, Indexed], dict[SlotKey, int]]:
+        """What we lack, less what we have pruned."""
+        visible = {key for key, header in self.ours.items() if header.serves is None}
+        heads = dict(sorted(visible))
+
+        def is_pruned(key: Key) -> bool:
+            return self.is_trimmed and key[1] < heads.get(key[0], heads.get("", ""))
+
+        lacking = self.theirs.keys() - visible
+        wanted = _with_ancestors(
+            [key for key in lacking if not is_pruned(key) and key not in self.ours],
+            lacking,
+            lambda key: self.theirs[key].parent_id,
+        )
+        wanted.update(filter(self._differs, visible & self.theirs.keys()))
+        slots = {
+            key: size
+            for key, size in self.their_sizes.items()
+            if self._is_new_value(key) and key[0] != REMINDERS
+            if key[:2] in wanted or key[:2] in visible or not is_pruned(key[:2])
+        }
+        return {key: each for key, each in self.theirs.items() if key in wanted}, slots
+
+    def to_export(self) -> tuple[list[Header], set[SlotKey]]:
+        """What they lack. A removed ancestor goes only with a checkpoint that needs it."""
+        lacking = self.ours.keys() - self.theirs.keys()
+        wanted = _with_ancestors(
+            [key for key in lacking if self.ours[key].serves is None],
+            lacking,
+            lambda key: self.ours[key].parent_id,
+        )
+        wanted.update(filter(self._differs, self.ours.keys() & self.theirs.keys()))
+        slots = {
+            key
+            for key, digests in self.our_slots.items()
+            if key[0] != REMINDERS and (key[:2] in wanted or key[:2] not in lacking)
+            if key not in self.their_sizes
+            or self.their_specials.get(key, digests[-1]) != digests[-1]
+        }
+        return [header for key, header in self.ours.items() if key in wanted], slots
+
+    def _is_new_value(self, key: SlotKey) -> bool:
+        given = self.our_slots.get(key)
+        return not given or self.their_specials.get(key, given[0]) not in given
+
+    def _differs(self, key: Key) -> bool:
+        """Whether one side has had a second put of this id."""
+        fields, theirs = headers.decode_body(self.ours[key].body)[0], self.theirs[key]
+        versions = msgspec.json.decode(theirs.versions or "null")
+        return self.ours[key].serves is None and (
+            fields.get("ts") != theirs.ts or fields.get("channel_versions") != versions
+        )
+
+
+async def take(locked: Locked, official: Official) -> Inventory:
+    thread_id = locked.thread.id
+    theirs, their_sizes = await official.index(thread_id), await official.write_sizes(thread_id)
+    ours: dict[Key, Header] = {}
+    our_slots: dict[SlotKey, list[int]] = {}
+    their_specials = {}
+    if locked.row["seq"]:
+        ours = {(each.namespace, each.id): each for each in await rewriting.headers_of(locked)}
+        our_slots = await slot_digests(locked)
+        shared = {k: size for k, size in their_sizes.items() if k[3] < 0 and k in our_slots}
+        async for page in official.writes(thread_id, shared):
+            for write in page:
+                value = translation.from_blob((write.slot.tag, write.slot.data), locked.scope.codec)
+                their_specials[write.key] = digest(value)
+    is_trimmed = locked.row["trimmed_channels"] is not None
+    return Inventory(ours, theirs, our_slots, their_sizes, their_specials, is_trimmed)
+
+
+async def slot_digests(locked: Locked) -> dict[SlotKey, list[int]]:
+    digests = defaultdict(list)
+    async for row in rewriting.writes_of(locked):
+        task = row.writes
+        for slot in task.slots:
+            digests[task.namespace, row.checkpoint_id, task.task_id, slot.index].append(
+                digest(slot)
+            )
+    return dict(digests)
+
+
+def digest(value: Value | Slot) -> int:
+    return xxh3_128_intdigest(value.data) ^ xxh3_128_intdigest(value.tag.encode(), seed=1)
+
+
+def _with_ancestors(
+    keys: Iterable[Key], among: set[Key], parent_of: Callable[[Key], str | None]
+) -> set[Key]:
+    found: set[Key] = set()
+    for key in keys:
+        while key in among and key not in found:
+            found.add(key)
+            key = key[0], parent_of(key) or ""
+    return found

@@ -1,0 +1,162 @@
+"""The official saver's tables, read and written as bytes. No user object is made here."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from .. import schema
+from ..database import DEFAULT_DEADLINE, Database, open_pool
+from ..errors import SchemaError
+from ..rewriting import as_json
+from ..statements import statement
+from ..tasks import Slot
+from ..workload import pages
+
+Key = tuple[str, str]
+"""A namespace and a checkpoint id."""
+SlotKey = tuple[str, str, str, int]
+"""A checkpoint's key, a task id and a slot."""
+Blob = tuple[str, bytes]
+Run = Callable[..., Awaitable[Sequence[Any]]]
+
+_THREADS_PER_PAGE = 500
+_ROWS_PER_PAGE = 500
+# Seconds. Its tables can be far slower to read than ours.
+_ALLOWANCE = 600
+
+
+class Indexed(Struct, frozen=True, gc=False):
+    parent_id: str | None
+    ts: str | None
+    versions: str | None
+    size: int
+
+
+class Stored(Struct, frozen=True):
+    key: Key
+    parent_id: str | None
+    checkpoint: dict[str, Any]
+    metadata: dict[str, Any]
+    blobs: dict[str, Blob]
+
+
+class StoredWrite(Struct, frozen=True):
+    checkpoint: Key
+    task_id: str
+    task_path: str
+    slot: Slot
+
+    @property
+    def key(self) -> SlotKey:
+        return *self.checkpoint, self.task_id, self.slot.index
+
+
+class Official:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, conn_string: str, retry_deadline: float = DEFAULT_DEADLINE
+    ) -> AsyncGenerator["Official", None]:
+        async with open_pool(conn_string, 0, {}) as pool:
+            database = Database(pool, schema.DEFAULT, retry_deadline)
+            official = cls(lambda *args: database.fetch_sql(*args, allowance=_ALLOWANCE))
+            try:
+                await official.fetch("official_writes", "", "[]")
+            except SchemaError:
+                raise SchemaError(
+                    "That database does not have the tables of langgraph-checkpoint-postgres. Its "
+                    "saver's setup() makes them. If they are in a schema of their own, add "
+                    "?options=-csearch_path=NAME to the URL."
+                ) from None
+            yield official
+
+    @classmethod
+    def of_saver(cls, saver: Any) -> "Official":
+        """Share the saver's own connection, whose password cannot always be read back."""
+
+        async def run_async(sql: str, *args: object) -> Sequence[Any]:
+            async with saver._cursor(pipeline=bool(saver.pipe)) as cursor:
+                cursor.row_factory = lambda _: tuple
+                await cursor.execute(*_for_psycopg(sql, args))
+                return await cursor.fetchall() if _returns_rows(sql) else ()
+
+        def run_sync(sql: str, *args: object) -> Sequence[Any]:
+            with saver._cursor(pipeline=bool(saver.pipe)) as cursor:
+                cursor.row_factory = lambda _: tuple
+                cursor.execute(*_for_psycopg(sql, args))
+                return cursor.fetchall() if _returns_rows(sql) else ()
+
+        if is_async(saver):
+            return cls(run_async)
+        return cls(lambda *args: asyncio.to_thread(run_sync, *args))
+
+    async def fetch(self, name: str, *args: object) -> Sequence[Any]:
+        return await self.run(statement(name), *args)
+
+    async def thread_ids(self) -> AsyncIterator[str]:
+        after = None
+        while page := await self.fetch("official_threads", after, _THREADS_PER_PAGE):
+            for [after] in page:
+                yield after
+
+    async def index(self, thread_id: str) -> dict[Key, Indexed]:
+        """By namespace, then from the smallest id to the greatest."""
+        found = await self.fetch("official_index", thread_id)
+        return {(ns, checkpoint_id): Indexed(*rest) for ns, checkpoint_id, *rest in found}
+
+    async def write_sizes(self, thread_id: str) -> dict[SlotKey, int]:
+        found = await self.fetch("official_write_index", thread_id)
+        return {(ns, checkpoint, task, slot): size for ns, checkpoint, task, slot, size in found}
+
+    async def checkpoints(
+        self, thread_id: str, wanted: dict[Key, Indexed]
+    ) -> AsyncIterator[list[Stored]]:
+        """Those that are still there, in order, a bounded amount at a time."""
+        for page in pages(wanted, lambda key: wanted[key].size, _ROWS_PER_PAGE):
+            found, blobs = {}, {}
+            for text, data in await self.fetch("official_checkpoints", thread_id, as_json(page)):
+                if data is None:
+                    ns, checkpoint_id, *rest = msgspec.json.decode(text)
+                    found[ns, checkpoint_id] = rest
+                else:
+                    ns, channel, version, tag = msgspec.json.decode(text)
+                    blobs[ns, channel, version] = tag, data
+            stored = []
+            for key in filter(found.__contains__, page):
+                parent_id, checkpoint, metadata, versions = found[key]
+                own = {name: blobs[key[0], name, v] for name, v in (versions or {}).items()}
+                stored.append(Stored(key, parent_id, checkpoint, metadata, own))
+            yield stored
+
+    async def writes(
+        self, thread_id: str, sizes: dict[SlotKey, int]
+    ) -> AsyncIterator[list[StoredWrite]]:
+        for page in pages(sizes, sizes.__getitem__, _ROWS_PER_PAGE):
+            found = await self.fetch("official_writes", thread_id, as_json(page))
+            yield [
+                StoredWrite((ns, checkpoint_id), task_id, task_path, Slot(*slot))
+                for ns, checkpoint_id, task_id, task_path, *slot in found
+            ]
+
+
+def is_async(saver: Any) -> bool:
+    return hasattr(saver, "loop")
+
+
+def _for_psycopg(sql: str, args: Sequence[object]) -> tuple[str, dict[str, object]]:
+    return re.sub(r"\$(\d)", r"%(\1)s", sql), {str(n): arg for n, arg in enumerate(args, 1)}
+
+
+@cache
+def _returns_rows(sql: str) -> bool:
+    # In a pipeline, the cursor cannot say so until the statement has been answered.
+    return "INSERT INTO" not in sql and "DELETE FROM" not in sql

@@ -1,0 +1,51 @@
+"""Deletes and prunes that one saver has done and the other has yet to follow.
+
+A reminder is a pending write in a namespace of its own, in the saver that is being read. So it
+outlives the process, and nothing that was removed is copied back.
+"""
+
+import secrets
+from collections.abc import Iterable
+from typing import Literal
+
+from .. import calls
+from ..keys import namespace_key
+from ..rewriting import as_json
+from ..tasks import Slot, TaskWrites
+from ..threads import Locked
+from .inventory import REMINDERS
+from .official import Official
+
+Action = Literal["delete", "prune"]
+KEY = namespace_key(REMINDERS)
+
+
+def new_id(action: Action) -> str:
+    return f"{action} {secrets.token_hex(8)}"
+
+
+def asks(reminders: Iterable[str], action: Action) -> bool:
+    return any(each.startswith(action) for each in reminders)
+
+
+async def leave_ours(locked: Locked, action: Action) -> None:
+    writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
+    call, payload = calls.writes_request(KEY, new_id(action), writes, None)
+    call.at = locked.row["updated_at"]  # It is no activity.
+    await locked.write([(call, payload)])
+
+
+async def ours(locked: Locked) -> list[str]:
+    return [row[0] for row in await locked.fetch("reminders", KEY)]
+
+
+async def clear_ours(locked: Locked) -> None:
+    await locked.fetch("clear_reminders", KEY)
+
+
+async def theirs(official: Official, thread_id: str) -> list[str]:
+    return [row[0] for row in await official.fetch("official_reminders", thread_id, REMINDERS)]
+
+
+async def clear_theirs(official: Official, thread_id: str, reminders: list[str]) -> None:
+    await official.fetch("official_clear_reminders", thread_id, REMINDERS, as_json(reminders))

@@ -1,0 +1,59 @@
+"""The side that is not being read: it gets a short time, and its failures are only counted."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from ..errors import HeaderSaverError, InvalidInputError, TransferError
+from ..keys import Thread
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+class Standby:
+    def __init__(self, name: str, timeout: float) -> None:
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InvalidInputError("timeout must be a positive number of seconds.")
+        self.failures = 0
+        self.differences = 0
+        self._name = name
+        self._timeout = timeout
+        self._late: set[asyncio.Future[Any]] = set()
+
+    async def call(self, work: Callable[..., Awaitable[T]], *args: object) -> T:
+        """Raise `TransferError` if it fails or is late."""
+        if self._late:  # One run has waited in vain, and the rest need not.
+            raise TransferError(f"The {self._name} saver has not answered an earlier call.")
+        task = asyncio.ensure_future(work(*args))
+        task.add_done_callback(self._forget)
+        if not (await asyncio.wait([task], timeout=self._timeout))[0]:
+            self._late.add(task)
+            # Ours gives up by itself, and may be busy with a long repair. The official never does.
+            if self._name == "old":
+                task.cancel()
+            raise TransferError(f"The {self._name} saver did not answer in {self._timeout:g} s.")
+        if error := task.exception():
+            raise TransferError(f"The {self._name} saver failed: {describe(error)}") from error
+        return task.result()
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self._late.discard(task)
+        if not task.cancelled():
+            task.exception()  # Else asyncio logs it, and it may quote state.
+
+    def note_failure(self, thread: Thread, error: Exception) -> None:
+        self.failures += 1
+        logger.warning("Thread %r is out of step until its next load. %s", thread.id, error)
+
+    def note_differences(self, thread: Thread, parts: Sequence[str]) -> None:
+        if parts:
+            self.differences += 1
+            logger.warning("The savers differ on thread %r, in %r", thread.id, parts)
+
+
+def describe(error: BaseException) -> str:
+    # A driver's message may quote a row.
+    return str(error) if isinstance(error, HeaderSaverError) else type(error).__name__
