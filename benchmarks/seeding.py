@@ -52,6 +52,7 @@ async def add_partitions(connection, keys):
             await connection.execute(
                 "SELECT checkpoint_headers.attach_partition($1, $2)", table, key
             )
+        await connection.execute("SELECT checkpoint_headers.specialize_readers($1)", key)
         await connection.execute("INSERT INTO checkpoint_headers.partitions VALUES ($1, true)", key)
 
 

@@ -40,11 +40,7 @@ class Batcher:
     async def _drain(self, thread: Thread, queue: deque[_Waiting]) -> None:
         batch: list[_Waiting] = []
         try:
-            for _ in range(_TURNS_TO_PUT):
-                if type(queue[-1][0][0]) is not WritesCall:
-                    break
-                await asyncio.sleep(0)
-            while queue:
+            while await _gather(queue):
                 batch, size = [], 0
                 while queue and len(batch) < _MAX_CALLS:
                     size += queue[0][0][1].size
@@ -80,3 +76,12 @@ class Batcher:
         for (_, future), refusal in zip(batch, reply.refusals, strict=True):
             if not future.done():
                 future.set_result((reply, refusal))
+
+
+async def _gather(queue: deque[_Waiting]) -> bool:
+    """Give the put that follows these writes, or the last put, time to come."""
+    for _ in range(_TURNS_TO_PUT):
+        if queue and type(queue[-1][0][0]) is not WritesCall:
+            break
+        await asyncio.sleep(0)
+    return bool(queue)

@@ -20,6 +20,8 @@ _ENTRY_OVERHEAD, _CHANNEL_OVERHEAD = 1_500, 600
 class Cached(Struct, frozen=True):
     header: Header
     state: State
+    epoch: int | None
+    """The thread's, when the database last had this header."""
     size: int
     is_whole: bool
 
@@ -45,12 +47,20 @@ class Cache:
                 return cached
         return None
 
-    def add(self, address: Address, header: Header, state: State, *, is_put: bool = False) -> None:
+    def add(
+        self,
+        address: Address,
+        header: Header,
+        state: State,
+        epoch: int | None,
+        *,
+        is_put: bool = False,
+    ) -> None:
         room = self._entries.maxsize
-        cached = _entry(header, state)
+        cached = _entry(header, state, epoch)
         if cached.size > room:
             # Its links still spare a put the large values that did not change.
-            cached = _entry(header, without_bytes_over(state, int(room // 16)))
+            cached = _entry(header, without_bytes_over(state, int(room // 16)), epoch)
         outdated = (header.id, header.parent_id if is_put else None)
         others = [each for each in self.held(address) if each.header.id not in outdated]
         entry: tuple[Cached, ...] = (cached,)
@@ -66,11 +76,11 @@ class Cache:
             del self._entries[key]
 
 
-def _entry(header: Header, state: State) -> Cached:
+def _entry(header: Header, state: State, epoch: int | None) -> Cached:
     size = _ENTRY_OVERHEAD + len(header.body) + len(header.namespace)
     for held in (*state.channels.values(), *state.dormant.values()):
         size += _CHANNEL_OVERHEAD + (held.link.size if held.value else 0)
-    return Cached(header, state, size, all(held.value for held in state.channels.values()))
+    return Cached(header, state, epoch, size, all(held.value for held in state.channels.values()))
 
 
 def _size(entry: tuple[Cached, ...]) -> int:

@@ -52,6 +52,7 @@ class PutCall(Call, tag="put"):
     has_work: bool = False
     predates_v4: bool = False
     # What must hold of the parent: see `check_parent.sql`.
+    parent_epoch: int | None = None
     parent_stamp: int | None = None
     parent_group: int | None = None
     parent_was_missing: bool = False
@@ -79,8 +80,8 @@ class Payload:
 
 
 class Reply(Struct, array_like=True):
-    partition_key: int
     generation: int
+    epoch: int | None
     refusals: list[str | None]
 
 

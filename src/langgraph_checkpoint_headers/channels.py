@@ -12,6 +12,7 @@ from .errors import CheckpointRemovedError, InvalidInputError
 from .headers import EXTRAS
 from .keys import Address, make_config, namespace_key
 from .limits import check_names, check_text
+from .listing import Query, header_pages
 from .reads import Loaded
 from .rows import address_of
 from .store import Scope
@@ -54,18 +55,25 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
     for name in names:
         check_text("A channel's name", name)
     loaded = await reads.load(scope, address, names)
-    if loaded is None and address.namespace and ":" not in address.namespace:
-        key = address.thread.key
-        hint = scope.store.partition_hints.get(key, -1)
-        found = await scope.store.database.fetch("latest_call", key, hint, address.namespace)
-        if found and found[0]["partition_key"] != hint:
-            return await load(scope, address, names)
-        if found and (namespace := found[0]["namespace"]):
-            call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
-            loaded = await reads.load(scope, call, names)
+    is_name = address.namespace and ":" not in address.namespace
+    if loaded is None and is_name and (namespace := await _latest_call(scope, address)):
+        call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
+        loaded = await reads.load(scope, call, names)
     if loaded is not None and loaded.header.serves is not None:
         raise reads.removed(address)
     return loaded
+
+
+async def _latest_call(scope: Scope, address: Address) -> str | None:
+    database, key = scope.store.database, address.thread.key
+    while facts := await database.fetch("thread_facts", key):
+        found = await database.fetch(
+            "latest_call", key, facts[0]["partition_key"], address.namespace
+        )
+        if found:  # Else the thread has just moved.
+            namespace: str | None = found[0][0]
+            return namespace
+    return None
 
 
 async def _values(
@@ -114,13 +122,17 @@ async def _values(
 
 async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
     """Tell a `DeltaChannel` that this checkpoint does not name from a channel that was cleared."""
-    steps, found = await history.walk(scope, scope.store.database, address, [name])
-    if name in (ancestors.delta_channels(step.header for step in steps) or ()):
-        return True
-    past = history.to_histories(scope, steps, found, [name])[name]
-    return bool(past["writes"]) and "seed" not in past and _started_in_exit_mode(steps)
-
-
-def _started_in_exit_mode(steps: list[history.Step]) -> bool:
+    walked = await history.walk(scope, address, [name])
+    if name in walked.seeds:
+        return walked.seeds[name][1].link.is_snapshot
+    if not walked.histories[name]["writes"]:
+        return False
     # A first run with durability="exit" hangs its DeltaChannels' writes on an empty checkpoint.
-    return headers.decode_body(steps[-1].header.body)[1].get("step") == -2
+    first = await reads.load(scope, replace(address, checkpoint_id=walked.last_id), [])
+    if first is not None and headers.decode_body(first.header.body)[1].get("step") == -2:
+        return True
+    query = Query(make_config(address.thread.id, address.namespace, None))
+    async for page in header_pages(scope, query, with_removed=True):
+        if name in (ancestors.delta_channels(each.header for each in page) or ()):
+            return True
+    return False

@@ -1,6 +1,7 @@
-"""Connections that keep no session state, and so work through any pooler."""
+"""Connections that work through any pooler."""
 
 import os
+import re
 import socket
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from .conninfo import Target
 
 _CONNECT_TIMEOUT = 5
 _MAX_DESCRIBED = 256
+_FUNCTION_CALL = re.compile(r'SELECT (\* FROM )?".*"\.(read|write)\([^()]*\)')
 
 if TYPE_CHECKING:
     _Base = Any
@@ -19,26 +21,42 @@ else:
 
 
 class Connection(_Base):  # type: ignore[misc]
-    """Sends each statement unnamed, in one round trip.
+    """Runs each statement in one round trip, with no named ones behind a pooler.
 
     PgBouncer 1.18 cannot keep a named statement. asyncpg has a mode without them, but spends a
     round trip there on asking for the statement's types, which never change.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.is_direct = False
         self._pid = os.getpid()
         self._described: dict[str, Any] = {}
         super().__init__(*args, **kwargs)
 
     async def _get_statement(self, query: str, timeout: float | None, **options: Any) -> Any:
-        if any(options.get(name) for name in ("named", "record_class", "ignore_custom_codec")):
+        if (
+            options.get("named")
+            or options.get("record_class")
+            or options.get("ignore_custom_codec")
+        ):
             return await super()._get_statement(query, timeout, **options)
         statement = self._described.get(query)
         if statement is None or statement.closed:
+            is_kept = options.get("use_cache", True) and len(self._described) < _MAX_DESCRIBED
+            # Other statements are planned anew each time, for the partition that they name.
+            options["named"] = is_kept and self.is_direct and bool(_FUNCTION_CALL.fullmatch(query))
             statement = await super()._get_statement(query, timeout, **options)
-            if options.get("use_cache", True) and len(self._described) < _MAX_DESCRIBED:
+            if is_kept:
                 self._described[query] = statement
         return statement
+
+    async def find_out_if_direct(self) -> None:
+        """A pooler greets its client with a process id of its own making."""
+        try:
+            self.is_direct = self.get_server_pid() == await self.fetchval("SELECT pg_backend_pid()")
+        except BaseException:
+            self.terminate()
+            raise
 
     def set_socket_options(self, options: dict[str, int]) -> None:
         sock = self._transport.get_extra_info("socket")
@@ -71,6 +89,7 @@ async def connect(target: Target, **options: Any) -> Any:
             failure: Exception = error
         else:
             connection.set_socket_options(target.socket_options)
+            await connection.find_out_if_direct()
             return connection
     raise failure
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 import asyncpg
 
-from . import failures, schema
+from . import failures, leases, schema
 from .connection import connect
 from .conninfo import Target
 from .errors import DatabaseUnavailableError, InputTypeError, InvalidInputError, UsageError
@@ -63,7 +63,7 @@ class Database:
             )
         if not isinstance(deadline, int | float) or not deadline > 0:
             raise InvalidInputError("retry_deadline must be a positive number of seconds.")
-        self.pool = pool
+        self.leases = leases.Leases(pool)
         self.schema = schema_name
         self.deadline = deadline
         self.loop = asyncio.get_running_loop()
@@ -136,7 +136,7 @@ class Database:
             except failures.DRIVER_ERRORS as error:
                 if failures.is_outage(error, has_connected=self._has_connected):
                     # Whatever broke this connection has likely broken the idle ones.
-                    await self.pool.expire_connections()
+                    await self.leases.expire()
                 elif not failures.is_contention(error):
                     raise failures.explain(error) from error
                 now, reason = time.monotonic(), failures.describe(error)
@@ -157,29 +157,29 @@ class Database:
         self, work: Callable[[Any, asyncio.Timeout], Awaitable[T]], limit: float
     ) -> T:
         async with asyncio.timeout(limit) as timeout:
-            connection = await self.pool.acquire()
+            connection = await self.leases.take()
             self._has_connected = True
+            is_sound = False
             try:
-                return await work(connection, timeout)
+                result = await work(connection, timeout)
+                is_sound = True
+                return result
             except BaseException as error:
-                with contextlib.suppress(asyncpg.InterfaceError):  # Already closed and released.
-                    # After a timeout or a cancellation, a polite goodbye could hang as well.
-                    if isinstance(error, TimeoutError) or not isinstance(error, Exception):
-                        connection.terminate()
-                    elif connection.is_in_transaction():
-                        await _roll_back(connection, limit)
+                # After a timeout or a cancellation, a polite goodbye could hang as well.
+                if isinstance(error, TimeoutError) or not isinstance(error, Exception):
+                    leases.terminate(connection)
+                elif leases.is_open(connection) and connection.is_in_transaction():
+                    await _roll_back(connection, limit)
                 raise
             finally:
-                # A failed reset closes that connection, and must not fail a call that committed.
-                with contextlib.suppress(*failures.DRIVER_ERRORS):
-                    await self.pool.release(connection)
+                await self.leases.give_back(connection, is_sound=is_sound)
 
 
 async def _roll_back(connection: Any, limit: float) -> None:
     try:
         await connection.execute("ROLLBACK", timeout=limit)
     except failures.DRIVER_ERRORS:
-        connection.terminate()
+        leases.terminate(connection)
 
 
 async def _keep_session(connection: object) -> None:

@@ -1,5 +1,6 @@
 """Which of the driver's errors a retry can cure, and what to say about the others."""
 
+import re
 import socket
 import ssl
 
@@ -40,6 +41,7 @@ _MISSING_SCHEMA = (
 )
 # PgBouncer gives all of its errors one code.
 _POOLER_REFUSALS = ("authentication failed", "no such", "unsupported startup", "SSL required")
+_READER = re.compile(r"\bread_[a-z]+_\d+\(")
 _NO_TLS = "rejected SSL upgrade"
 
 
@@ -47,7 +49,10 @@ def is_contention(error: BaseException) -> bool:
     vanished_partition = isinstance(error, asyncpg.CheckViolationError) and (
         getattr(error, "constraint_name", None) is None
     )
-    return vanished_partition or isinstance(error, _CONTENTION)
+    vanished_reader = isinstance(error, asyncpg.UndefinedFunctionError) and _READER.search(
+        str(error)
+    )
+    return vanished_partition or bool(vanished_reader) or isinstance(error, _CONTENTION)
 
 
 def is_outage(error: BaseException, *, has_connected: bool) -> bool:

@@ -1,6 +1,7 @@
 """Headers: everything about a checkpoint but its values."""
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -38,6 +39,8 @@ class Header(Struct, frozen=True):
     serves: list[str] | None
     """If the checkpoint was removed: the channels that its descendants still rebuild from it."""
     body: bytes
+    created_at: datetime | None = None
+    """Known only to listings."""
 
     @property
     def token(self) -> int:

@@ -2,61 +2,66 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from langgraph.checkpoint.base import DeltaChannelHistory
 from msgspec import Struct
+from msgspec.structs import replace
 
 from . import reads, rows, tasks
-from .database import Session
+from .groups import Held, State
 from .headers import Header
 from .keys import Address
 from .limits import check_text
 from .store import Scope
 
 
-class Step(Struct, frozen=True):
-    """An ancestor that holds a write or the seed of some channel that the walk still wants."""
+class Walk(Struct, frozen=True):
+    histories: dict[str, DeltaChannelHistory]
+    seeds: dict[str, tuple[Header, Held]]
+    last_id: str | None
+    """The farthest ancestor that it reached."""
 
-    header: Header
-    wanted: frozenset[str]
-    seeds: frozenset[str]
 
-
-async def walk(
-    scope: Scope, session: Session, address: Address, channels: Sequence[str]
-) -> tuple[list[Step], rows.Rows]:
-    """Nearest ancestor first, all in one snapshot."""
+async def walk(scope: Scope, address: Address, channels: Sequence[str]) -> Walk:
+    """All in one snapshot."""
     for name in channels:
         check_text("A channel's name", name)
-    masks = msgspec.json.encode({name: tasks.channel_mask([name]) for name in channels}).decode()
-    found = await rows.in_partition(
-        scope, session, address.thread, "read_history", address.ns_key, address.checkpoint_id, masks
-    )
+    cached = scope.store.cache.find(address)
+    state = cached.state if cached else State(0, {})
+    kept = {name: held for name, held in state.dormant.items() if held.value and name in channels}
+    request = {
+        "masks": {name: tasks.channel_mask([name]) for name in channels},
+        "mask": tasks.channel_mask(channels),
+        "snapshots": [
+            (state.group_id, held.link.chain, held.link.length, held.link.checksum)
+            for held in kept.values()
+        ],
+    }
+    found = await rows.read(scope, scope.store.database, "history", address, request)
     # An empty answer would be saved as the channel's value.
-    if address.checkpoint_id and not found.has_target:
+    if address.checkpoint_id and found.ancestors is None:
         raise reads.removed(address)
-    steps: dict[str, Step] = {}
-    wanted = frozenset(channels)
-    for header in found.headers:
-        seeds = wanted.intersection(header.manifest)
-        steps.setdefault(header.id, Step(header, wanted, seeds))  # Parent ids can form a loop.
-        wanted -= seeds
-    return list(steps.values()), found
 
-
-def to_histories(
-    scope: Scope, steps: list[Step], found: rows.Rows, channels: Sequence[str]
-) -> dict[str, DeltaChannelHistory]:
     histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
-    for step in reversed(steps):
-        address = rows.address_of(found.thread, step.header)
-        if step.seeds:
-            [state] = found.states([(step.header, step.seeds)])
-            for name, seed in reads.to_values(address, state, step.seeds, scope.codec).items():
-                histories[name]["seed"] = seed
-        for write in reads.to_writes(found, address, scope.codec, step.wanted):
+    seeds = {}
+    seed_headers = {header.id: header for header in found.headers}
+    wanted = set(channels)
+    ancestors = list(dict.fromkeys(found.ancestors or ()))  # Parent ids can form a loop.
+    for checkpoint_id in ancestors:
+        at = Address(address.thread, address.namespace, address.ns_key, checkpoint_id)
+        for write in reversed(reads.to_writes(found, at, scope.codec, wanted)):
             histories[write[1]]["writes"].append(write)
-    return histories
+        if header := seed_headers.get(checkpoint_id):
+            for name in wanted.intersection(header.manifest):
+                seed = State(header.group_id, kept)
+                is_kept = name in kept and kept[name].link == header.manifest[name]
+                if not (is_kept and header.group_id == state.group_id):
+                    [seed] = found.states([(header, [name])])
+                histories[name]["seed"] = reads.to_values(at, seed, [name], scope.codec)[name]
+                seeds[name] = header, seed.channels[name]
+                wanted.remove(name)
+    for history in histories.values():
+        history["writes"].reverse()
+    return Walk(histories, seeds, ancestors[-1] if ancestors else None)
 
 
 async def read(
@@ -64,22 +69,23 @@ async def read(
 ) -> dict[str, DeltaChannelHistory]:
     if not channels:
         return {}
-    steps, found = await walk(scope, scope.store.database, address, channels)
-    histories = to_histories(scope, steps, found, channels)
-    _keep_snapshots(scope, address, steps, found)
-    return histories
+    walked = await walk(scope, address, channels)
+    _keep_snapshots(scope, address, walked)
+    return walked.histories
 
 
-def _keep_snapshots(scope: Scope, address: Address, steps: list[Step], found: rows.Rows) -> None:
-    """Let the run that is loading store its next snapshot as an edit of the last."""
+def _keep_snapshots(scope: Scope, address: Address, walked: Walk) -> None:
+    """Spare the next load these bytes, and let the next snapshot be an edit of them."""
     cached = scope.store.cache.find(address)
     if cached is None:
         return
     state = cached.state
-    for step in steps:
-        names = step.seeds - state.dormant.keys() - state.channels.keys()
-        if names and step.header.group_id == state.group_id:
-            [seeds] = found.states([(step.header, names)])
-            state = msgspec.structs.replace(state, dormant=state.dormant | seeds.channels)
-    if state is not cached.state:
-        scope.store.cache.add(address, cached.header, state)
+    new = {
+        name: held
+        for name, (header, held) in walked.seeds.items()
+        if header.group_id == state.group_id
+        if name not in state.dormant and name not in state.channels
+    }
+    if new:
+        state = replace(state, dormant=state.dormant | new)
+        scope.store.cache.add(address, cached.header, state, cached.epoch)

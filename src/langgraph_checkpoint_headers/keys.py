@@ -1,6 +1,8 @@
 """How threads, namespaces and runs are named in keys."""
 
 import os
+import random
+import sys
 from hashlib import blake2b
 
 from langchain_core.runnables import RunnableConfig
@@ -11,6 +13,11 @@ from .limits import MAX_KEY_BYTES, check_text
 
 NO_TENANT = ""
 ROOT_KEY = 0
+
+# Our own, since applications seed the shared one.
+_random = random.Random()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_random.seed)
 
 
 class Thread(Struct, frozen=True):
@@ -95,8 +102,8 @@ def run_key(run_id: object) -> str | None:
 
 
 def random_token() -> int:
-    """A positive bigint. Not from `random`, which applications seed and workers fork."""
-    return int.from_bytes(os.urandom(8)) >> 1 or 1
+    """A positive bigint."""
+    return _random.getrandbits(63) or 1
 
 
 def _uuid(name: bytes) -> str:

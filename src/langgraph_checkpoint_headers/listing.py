@@ -1,7 +1,7 @@
 """History, page by page. No connection is held between pages."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
 
@@ -14,8 +14,9 @@ from . import headers, metadata, reads, rows
 from .database import Session
 from .errors import InvalidInputError
 from .headers import Header
-from .keys import Thread, checkpoint_id_of, make_config, namespace_key
+from .keys import ROOT_KEY, Address, Thread, checkpoint_id_of, make_config, namespace_key
 from .reads import Loaded
+from .statements import as_json
 from .store import Scope
 from .workload import pages
 
@@ -24,6 +25,7 @@ _HEADERS_PER_PAGE = 250
 _HEADERS_PER_SCAN = 2_000
 _CHECKPOINTS_PER_PAGE = 100
 
+_Place = tuple[str | None, int | None, str | None]
 _decode_header = msgspec.json.Decoder(rows.HeaderInfo).decode
 
 
@@ -44,7 +46,6 @@ class Query(Struct, frozen=True):
 class Listed(Struct, frozen=True):
     thread: Thread
     header: Header
-    created_at: datetime
 
 
 def check_limit(limit: int | None) -> float:
@@ -54,7 +55,7 @@ def check_limit(limit: int | None) -> float:
 
 
 async def header_pages(
-    scope: Scope, session: Session, query: Query, *, with_removed: bool = False
+    scope: Scope, query: Query, *, with_removed: bool = False
 ) -> AsyncIterator[list[Listed]]:
     """Greatest id first, across every namespace and thread that the query covers."""
     config = query.config or {}
@@ -63,55 +64,64 @@ async def header_pages(
     ns_key = None
     if given.get("checkpoint_ns") is not None:
         ns_key = namespace_key(given["checkpoint_ns"])
+    checkpoint_id, wanted = checkpoint_id_of(config), metadata.filter_json(query.filter)
     before = checkpoint_id_of(query.before) if query.before else None
-    conditions = ns_key, checkpoint_id_of(config), before, metadata.filter_json(query.filter)
+    database = scope.store.database
+
+    async def of_thread(thread: Thread, after: _Place, size: int) -> list[Listed]:
+        request = {"limit": size, "with_removed": with_removed, "before": before}
+        optional = {"filter": wanted and msgspec.Raw(wanted), "after": after[0] and after}
+        described = as_json(request | {key: each for key, each in optional.items() if each})
+        found = await database.fetch(
+            "read", thread.key, "headers", ns_key, checkpoint_id, described
+        )
+        page = [Listed(thread, header) for header in rows.Rows(thread, found, None).headers]
+        return sorted(page, key=_place, reverse=True)
+
+    async def of_all(after: _Place, size: int) -> list[Listed]:
+        arguments = ns_key, checkpoint_id, before, wanted, *after, size, scope.tenant
+        page = []
+        for thread_id, info, body in await database.fetch("list_all_headers", *arguments):
+            owner = scope.thread(thread_id)
+            page.append(Listed(owner, rows.open_header(owner, _decode_header(info), body)))
+        return page
+
     left = check_limit(query.limit)
-    after: tuple[object, ...] = (None, None, None)
-    hints = scope.store.partition_hints
+    after: _Place = None, None, None
     while left > 0:
         size = int(min(left, _HEADERS_PER_PAGE if thread else _HEADERS_PER_SCAN))
-        arguments = *conditions, *after, with_removed, size
-        if thread is None:
-            found = await session.fetch("list_all_headers", *arguments, scope.tenant)
-        else:
-            hint = hints.get(thread.key, -1)
-            found = await session.fetch("list_thread_headers", *arguments, thread.key, hint)
-            if found and found[0]["partition_key"] != hint:
-                hints[thread.key] = found[0]["partition_key"]
-                continue
-        page = []
-        for row in found:
-            if row["info"] is not None:
-                owner = thread or scope.thread(row["thread_id"])
-                header = rows.open_header(owner, _decode_header(row["info"]), row["body"])
-                hints[owner.key] = row["partition_key"]
-                page.append(Listed(owner, header, row["created_at"]))
+        page = await (of_thread(thread, after, size) if thread else of_all(after, size))
         if page:
             yield page
         if len(page) < size:
             return
         left -= size
-        after = page[-1].header.id, page[-1].header.ns_key, page[-1].thread.key
+        after = _place(page[-1])
+
+
+def _place(listed: Listed) -> tuple[str, int, str]:
+    return listed.header.id, listed.header.ns_key, listed.thread.key
 
 
 async def list_headers(scope: Scope, query: Query) -> AsyncIterator[CheckpointHeader]:
-    async for page in header_pages(scope, scope.store.database, query):
+    async for page in header_pages(scope, query):
         for each in page:
             header, thread_id = each.header, each.thread.id
             with rows.Reading(rows.address_of(each.thread, header), "the metadata"):
                 _, given = headers.decode_body(header.body, scope.codec)
             parent_config = make_config(thread_id, header.namespace, header.parent_id)
+            assert header.created_at is not None
             yield CheckpointHeader(
                 make_config(thread_id, header.namespace, header.id),
                 parent_config if header.parent_id else None,
                 given,
-                each.created_at,
+                header.created_at.astimezone(UTC),
             )
 
 
 async def list_checkpoints(scope: Scope, query: Query) -> AsyncIterator[CheckpointTuple]:
     database = scope.store.database
-    async for page in header_pages(scope, database, query):
+    async for page in header_pages(scope, query):
         for thread, listed in groupby(page, lambda each: each.thread):
             async for loaded in load_all(scope, database, thread, [each.header for each in listed]):
                 if loaded.header.serves is None:  # Else it was pruned since it was listed.
@@ -123,8 +133,9 @@ async def load_all(
 ) -> AsyncIterator[Loaded]:
     """Fetch the bytes of those that are still stored, in order, a bounded amount at a time."""
     for page in pages(wanted, lambda header: header.size, _CHECKPOINTS_PER_PAGE):
-        ns_keys, ids = [str(header.ns_key) for header in page], [header.id for header in page]
-        found = await rows.in_partition(scope, session, thread, "read_checkpoints", ns_keys, ids)
+        request = {"checkpoints": [(header.ns_key, header.id) for header in page]}
+        anywhere = Address(thread, "", ROOT_KEY, None)
+        found = await rows.read(scope, session, "checkpoints", anywhere, request)
         states = found.states((header, header.manifest) for header in found.headers)
         for header, state in zip(found.headers, states, strict=True):
             yield Loaded(header, state, found)

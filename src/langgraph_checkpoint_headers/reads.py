@@ -12,7 +12,7 @@ from .errors import CheckpointRemovedError
 from .groups import State
 from .headers import EXTRAS, Header
 from .keys import ROOT_KEY, Address, make_config
-from .rows import Reading, Rows, address_of
+from .rows import Reading, Rows, address_of, read
 from .runs import Run
 from .store import Scope
 from .values import Codec
@@ -47,13 +47,12 @@ async def load(
     scope: Scope, address: Address, channels: Sequence[str] | None = None, run: Run | None = None
 ) -> Loaded | None:
     """Fetch a checkpoint's bytes: all of them, or with `channels` those alone and no writes."""
-    store, thread = scope.store, address.thread
+    store = scope.store
     held = {each.header.token: each for each in store.cache.held(address) if each.is_whole}
-    tokens = (*held, -1, -1)[:2]
-    fetched = await store.database.fetch(
-        "read", thread.key, address.ns_key, address.checkpoint_id, *tokens, channels
-    )
-    rows = Rows(thread, fetched, scope.codec.cipher)
+    request: dict[str, object] = {"held": [*held]}
+    if channels is not None:
+        request["channels"] = channels
+    rows = await read(scope, store.database, "checkpoint", address, request)
     info = rows.info
     if info is None:
         if run is not None:
@@ -61,7 +60,6 @@ async def load(
         return None
     if run is not None:
         run.saw_thread(info.generation, info.seq, info.tip_id)
-    store.partition_hints[thread.key] = info.partition_key
     if info.confirmed_token is not None:
         cached = held[info.confirmed_token]
         return Loaded(cached.header, cached.state, rows)
@@ -73,7 +71,7 @@ async def load(
     names = header.manifest if channels is None else header.manifest.keys() & channels
     [state] = rows.states([(header, names)])
     if channels is None and header.serves is None:
-        store.cache.add(address, header, state)
+        store.cache.add(address, header, state, info.epoch)
     return Loaded(header, state, rows)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from .database import Transaction
 from .groups import Plan, State
 from .headers import Header
 from .keys import Address, Thread
+from .statements import as_json
 from .store import Scope
 from .tasks import TaskWrites
 from .threads import Locked
@@ -26,10 +26,6 @@ class StoredWrites(Struct, frozen=True):
     call_id: int
     run_key: str | None
     writes: TaskWrites
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 async def headers_of(locked: Locked, stamps: Iterable[int] | None = None) -> list[Header]:

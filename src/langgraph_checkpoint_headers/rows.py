@@ -1,7 +1,8 @@
 """The rows that reads return, and the bytes that they rebuild to. No user object is made here."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from types import TracebackType
 
 import msgspec
@@ -14,13 +15,14 @@ from .errors import DamagedDataError, DecodingError
 from .groups import Held, Link, State
 from .headers import Header, decode_manifest
 from .keys import Address, Thread
+from .statements import as_json
 from .store import Scope
 from .tasks import TaskWrites
 
 
 class ThreadInfo(Struct, array_like=True, tag="thread"):
-    partition_key: int
     generation: int
+    epoch: int
     seq: int
     tip_id: str | None
     confirmed_token: int | None = None
@@ -36,7 +38,8 @@ class HeaderInfo(Struct, array_like=True, tag="header"):
     group_id: int
     manifest: str
     serves: list[str] | None
-    depth: int = 0
+    place: int = 0
+    created_at: datetime | None = None
 
 
 class _ChainInfo(Struct, array_like=True, tag="chain"):
@@ -55,12 +58,12 @@ class EntryInfo(Struct, array_like=True, tag="entry", gc=False):
     message_id: str
 
 
-class _TargetInfo(Struct, array_like=True, tag="target"):
-    pass
+class _AncestorsInfo(Struct, array_like=True, tag="ancestors"):
+    ids: list[str]
 
 
 _decode_info = msgspec.json.Decoder(
-    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _TargetInfo
+    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _AncestorsInfo
 ).decode
 
 
@@ -90,7 +93,7 @@ def open_header(thread: Thread, info: HeaderInfo, stored: bytes) -> Header:
         body = packing.unseal(stored, None, info.manifest.encode())
     return Header(
         info.namespace, info.ns_key, info.id, info.parent_id, info.stamp, info.group_id,
-        decode_manifest(info.manifest), info.serves, body,
+        decode_manifest(info.manifest), info.serves, body, info.created_at,
     )  # fmt: skip
 
 
@@ -102,7 +105,8 @@ class Rows:
         self.info: ThreadInfo | None = None
         self.headers: list[Header] = []
         self.entries: list[tuple[EntryInfo, bytes]] = []
-        self.has_target = False
+        self.ancestors: list[str] | None = None
+        """Nearest first. None if the checkpoint that was asked for is not stored."""
         self._cipher = cipher
         self._chains: dict[tuple[int, int], bytes] = {}
         self._rebuilt: dict[tuple[int, int], dict[Link, Held]] = {}
@@ -121,10 +125,10 @@ class Rows:
                 self.info = info
             elif type(info) is EntryInfo:
                 self.entries.append((info, data))
-            else:
-                self.has_target = True
+            elif type(info) is _AncestorsInfo:
+                self.ancestors = info.ids
         if headers:
-            headers.sort(key=lambda each: each[0].depth)
+            headers.sort(key=lambda each: each[0].place)
             self.headers = [open_header(thread, *each) for each in headers]
 
     def calls(self, address: Address) -> list[TaskWrites]:
@@ -161,21 +165,11 @@ class Rows:
         return states
 
 
-async def in_partition(
-    scope: Scope, session: Session, thread: Thread, name: str, *args: object
+async def read(
+    scope: Scope, session: Session, reader: str, address: Address, request: Mapping[str, object]
 ) -> Rows:
-    """Run a statement on the thread's one partition.
-
-    It is given the partition where the thread was last seen, and also returns the thread's row.
-    If that says otherwise, it runs again.
-    """
-    hints = scope.store.partition_hints
-    while True:
-        hint = hints.get(thread.key, -1)
-        fetched = await session.fetch(name, thread.key, hint, *args)
-        found = Rows(thread, fetched, scope.codec.cipher)
-        if found.info is None:
-            return Rows(thread, (), None)
-        if found.info.partition_key == hint:
-            return found
-        hints[thread.key] = found.info.partition_key
+    """Call one of the database's `read_*` functions."""
+    fetched = await session.fetch(
+        "read", address.thread.key, reader, address.ns_key, address.checkpoint_id, as_json(request)
+    )
+    return Rows(address.thread, fetched, scope.codec.cipher)

@@ -59,6 +59,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
                 retry_deadline=retry_deadline,
                 cache_bytes=cache_bytes,
             )
+            saver._database.leases.may_linger = True
             try:
                 await saver._database.connect(min_size)
                 yield saver
@@ -73,3 +74,4 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         """Wait for the writes in flight, and take no more calls. The pool stays open."""
         await self._store.finish_writes()
         self._database.is_closed = True
+        await self._database.leases.close()

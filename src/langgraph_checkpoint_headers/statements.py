@@ -4,6 +4,8 @@ import re
 from functools import cache
 from importlib.resources import files
 
+import msgspec
+
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _INCLUDE = re.compile(r"\{(?!schema})(\w+)}")
 
@@ -23,3 +25,7 @@ def statement(name: str, quoted_schema: str = "") -> str:
     """In a statement, `{schema}` is the schema and `{other}` is the statement of that name."""
     text = _INCLUDE.sub(lambda include: _texts()[include[1]], _texts()[name])
     return text.replace("{schema}", quoted_schema)
+
+
+def as_json(argument: object) -> str:
+    return msgspec.json.encode(argument).decode()

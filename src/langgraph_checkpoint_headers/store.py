@@ -3,7 +3,6 @@
 import asyncio
 from typing import Literal
 
-from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
@@ -37,7 +36,6 @@ class Store:
         self.cache = Cache(cache_bytes)
         self.batcher = Batcher(database)
         self.raises_on_conflict = on_conflict == "raise"
-        self.partition_hints: LRUCache[str, int] = LRUCache(4_096)
         self.writes_in_flight = _Gauge()
 
     async def finish_writes(self) -> None:

@@ -62,13 +62,13 @@ async def exists(scope: Scope, thread: Thread) -> bool:
 
 async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
     found = await transaction.fetch("lock_thread", thread.key)
-    return _locked(scope, transaction, thread, found[0]) if found else None
+    return Locked(scope, transaction, thread, found[0]) if found else None
 
 
 async def claim(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
     """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
     [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id)
-    return _locked(scope, transaction, thread, row)
+    return Locked(scope, transaction, thread, row)
 
 
 async def empty(locked: Locked) -> Locked:
@@ -80,11 +80,6 @@ async def empty(locked: Locked) -> Locked:
 async def drop_if_empty(locked: Locked, usage: Row) -> None:
     if not usage["bytes"]:
         await delete_keys(locked.transaction, [locked.thread.key])
-
-
-def _locked(scope: Scope, transaction: Transaction, thread: Thread, row: Row) -> Locked:
-    scope.store.partition_hints[thread.key] = row["partition_key"]
-    return Locked(scope, transaction, thread, row)
 
 
 async def scan(

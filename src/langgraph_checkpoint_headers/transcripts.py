@@ -93,15 +93,13 @@ async def read_values(
     scope: Scope, session: Session, address: Address, ref: _TranscriptRef
 ) -> tuple[list[tuple[int, str, Value]], bool]:
     """The entries through `ref.head`, and whether the transcript goes on after them."""
-    found = await rows.in_partition(
-        scope, session, address.thread, "read_transcript",
-        address.ns_key, address.checkpoint_id, ref.transcript_id, ref.head,
-    )  # fmt: skip
+    request = {"transcript": ref.transcript_id, "head": ref.head}
+    found = await rows.read(scope, session, "transcript", address, request)
     entries = sorted(found.entries, key=lambda each: each[0].seq)
     has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
     if has_later_entries:
         entries.pop()
-    if len(entries) != ref.head or (address.checkpoint_id and not found.has_target):
+    if len(entries) != ref.head or (address.checkpoint_id and found.ancestors is None):
         raise CheckpointRemovedError(
             f"Transcript {ref.transcript_id!r} is not stored through entry {ref.head} for "
             f"{address}: it was pruned or deleted. Load the thread again."

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from . import ancestors, rewriting, tasks
 from .headers import Header
 from .rewriting import StoredWrites
+from .statements import as_json
 from .threads import Locked, Removed
 
 # The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
@@ -191,7 +192,7 @@ async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> None:
                 name, fork_seq = forks[key]
                 name, head = (name, min(head, fork_seq)) if fork_seq else (None, 0)
     limits = {f"{ns_key} {name}": head for (ns_key, name), head in heads.items()}
-    await locked.fetch("delete_entries", rewriting.as_json(limits))
+    await locked.fetch("delete_entries", as_json(limits))
 
 
 def _joined(keys: Iterable[Key]) -> list[str]:

@@ -24,7 +24,7 @@ async def _verify(scope: Scope, thread: Thread) -> int:
     count = 0
     heads: dict[tuple[int, str], int] = {}
     stored, needed = set(), {}
-    async for page in listing.header_pages(scope, database, query, with_removed=True):
+    async for page in listing.header_pages(scope, query, with_removed=True):
         async for loaded in listing.load_all(scope, database, thread, [e.header for e in page]):
             header = loaded.header
             address = rows.address_of(thread, header)

@@ -1,7 +1,8 @@
 """Channel versions."""
 
-import os
 from typing import Any
+
+from .keys import random_token
 
 
 def next_version(current: str | int | float | None) -> Any:
@@ -10,4 +11,4 @@ def next_version(current: str | int | float | None) -> Any:
         # A thread's versions are compared with each other, so they must stay of one kind.
         return current + 1
     counter = int(current.partition(".")[0]) if current else 0
-    return f"{counter + 1:032}.{os.urandom(8).hex()}"
+    return f"{counter + 1:032}.{random_token():016x}"

@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from . import calls, headers, metadata, runs, transcripts
+from .batching import Outcome
 from .cache import Cached
 from .calls import Request
 from .errors import (
@@ -137,10 +138,11 @@ class Put:
         call.unvalued, call.counted = self._unvalued, self._counted
         if parent is not None:
             call.parent_stamp, call.parent_group = parent.header.stamp, parent.header.group_id
+            call.parent_epoch = parent.epoch
         transcripts.attach(call, payload, self._appends, scope.codec.cipher)
-        refusal = await _send(scope, after, self._run, (call, payload))
+        reply, refusal = await _send(scope, after, self._run, (call, payload))
         if refusal is None:
-            scope.store.cache.add(after, header, state, is_put=True)
+            scope.store.cache.add(after, header, state, reply.epoch, is_put=True)
         return refusal
 
 
@@ -181,7 +183,7 @@ class PutWrites:
             return
         with self._scope.store.writes_in_flight:
             request = await in_thread_if_heavy(self._task.size, self._pack)
-            refusal = await _send(self._scope, self._address, self._run, request)
+            _, refusal = await _send(self._scope, self._address, self._run, request)
         if refusal is not None:
             _raise(refusal, self._address)
 
@@ -193,15 +195,13 @@ class PutWrites:
         return call, payload
 
 
-async def _send(
-    scope: Scope, address: Address, run: runs.Run | None, request: Request
-) -> str | None:
+async def _send(scope: Scope, address: Address, run: runs.Run | None, request: Request) -> Outcome:
     if not request[0].is_copy:  # Else the official saver has accepted it already.
         runs.describe(request[0], run, raises_on_conflict=scope.store.raises_on_conflict)
     reply, refusal = await scope.store.batcher.submit(address.thread, request)
     if run is not None and run.generation is None and refusal is None:
         run.generation = reply.generation
-    return refusal
+    return reply, refusal
 
 
 def _raise(refusal: str, address: Address) -> NoReturn:

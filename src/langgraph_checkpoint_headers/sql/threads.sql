@@ -41,6 +41,7 @@ UPDATE {schema}.threads SET
     head_id = (SELECT checkpoint_id FROM head),
     head_has_work = coalesce((SELECT has_work FROM head), false),
     head_token = NULL,
+    epoch = epoch + 1,
     written_id = (SELECT last FROM written),
     halted_id = (SELECT halted FROM written),
     status = {schema}.head_status($1, $2, (SELECT checkpoint_id FROM head)),
@@ -123,11 +124,9 @@ ORDER BY updated_at DESC, thread_key DESC LIMIT $7
 
 -- name: latest_call
 -- The namespace of a subgraph's latest call. $3 is its path without the task ids.
-SELECT h.namespace, t.partition_key
-FROM {schema}.threads t LEFT JOIN (
+SELECT (
     SELECT namespace FROM {schema}.headers
     WHERE {of_thread} AND ns_key <> 0 AND serves IS NULL
       AND regexp_replace(namespace, ':[^|]*', '', 'g') = $3
     ORDER BY checkpoint_id DESC LIMIT 1
-) h ON true
-WHERE t.thread_key = $1
+) FROM {schema}.threads WHERE {of_thread}

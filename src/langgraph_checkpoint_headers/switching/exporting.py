@@ -7,7 +7,7 @@ from ..calls import Payload
 from ..errors import TransferError
 from ..headers import EXTRAS, Header
 from ..reads import Loaded
-from ..rewriting import as_json
+from ..statements import as_json
 from ..threads import Locked
 from ..values import Codec, Value
 from ..workload import PAGE_BYTES, pages

@@ -13,8 +13,7 @@ from msgspec import Struct
 from .. import schema
 from ..database import DEFAULT_DEADLINE, Database, open_pool
 from ..errors import SchemaError
-from ..rewriting import as_json
-from ..statements import statement
+from ..statements import as_json, statement
 from ..tasks import Slot
 from ..workload import pages
 

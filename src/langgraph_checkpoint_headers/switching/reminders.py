@@ -10,7 +10,7 @@ from typing import Literal
 
 from .. import calls
 from ..keys import namespace_key
-from ..rewriting import as_json
+from ..statements import as_json
 from ..tasks import Slot, TaskWrites
 from ..threads import Locked
 from .inventory import REMINDERS

@@ -223,8 +223,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
         async def compare_other() -> None:
             other = await self._standby.call(from_new if self._reads_old else from_old)
-            both = (answer, other) if self._reads_old else (other, answer)
-            self._standby.note_differences(thread, compare(*both, self.new._scope.codec))
+            old, new = (answer, other) if self._reads_old else (other, answer)
+            self._standby.note_differences(thread, compare(old, new, self.new._scope.codec))
 
         if self.compare and is_in_step:
             await self._tolerate(thread, compare_other())

@@ -10,6 +10,7 @@ revision = "0001"
 down_revision = None
 
 _SQL = Path(__file__).with_name(revision)
+_READERS = ("checkpoint", "checkpoints", "headers", "history", "transcript")
 _FUNCTIONS = (
     "claim_thread",
     "find_header",
@@ -18,6 +19,8 @@ _FUNCTIONS = (
     "check_transcripts",
     "write",
     "read",
+    *(f"read_{what}_0" for what in _READERS),
+    "specialize_readers",
     "delete_thread",
     "attach_partition",
     "drop_partition",
@@ -38,6 +41,11 @@ def downgrade() -> None:
                       'alembic -x discard=true downgrade base';
             END IF; END $$"""
         )
+    execute("UPDATE partitions SET is_open = false")
+    execute("DELETE FROM threads")
+    execute(
+        "SELECT drop_partition(key) FROM unnest(ARRAY(SELECT partition_key FROM partitions)) key"
+    )
     for name in _FUNCTIONS:
         execute(f"DROP FUNCTION {name}")
     for name in ("transcripts", "writes", "blobs", "headers", "threads", "partitions", "settings"):

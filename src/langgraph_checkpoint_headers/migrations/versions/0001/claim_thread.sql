@@ -7,7 +7,7 @@ DECLARE
     thread threads;
     home bigint;
     this_second bigint := floor(extract(epoch FROM now()));
-    token bigint := uuid_hash_extended(gen_random_uuid(), 0);
+    token bigint := uuid_hash_extended(gen_random_uuid(), 0) / 2;
 BEGIN
     LOOP
         SELECT * INTO thread FROM threads WHERE thread_key = key FOR UPDATE;
@@ -18,9 +18,9 @@ BEGIN
              WHERE is_open AND partition_key <= this_second),
             (SELECT min(partition_key) FROM partitions WHERE is_open)
         ) INTO home;
-        INSERT INTO threads (thread_key, partition_key, generation, created_at, updated_at,
+        INSERT INTO threads (thread_key, partition_key, generation, epoch, created_at, updated_at,
                              active_minute, tenant, thread_id)
-        VALUES (key, home, token, now(), now(), this_second / 60, of_tenant, name)
+        VALUES (key, home, token, token, now(), now(), this_second / 60, of_tenant, name)
         ON CONFLICT DO NOTHING
         RETURNING * INTO thread;
         EXIT WHEN FOUND;

@@ -1,15 +1,18 @@
 -- Store a batch of one thread's puts and pending writes. `batch` describes them, and names
--- their bytes by offset in `payload`. Returns the thread's partition and generation, and for
+-- their bytes by offset in `payload`. Returns the thread's generation and epoch, and for
 -- each call null or the reason why nothing of it was stored.
 --
 -- A function and not a CTE: each statement sees what was committed before the lock was taken.
 CREATE FUNCTION write(key uuid, batch jsonb, payload bytea)
 RETURNS text
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off
 AS $$
 DECLARE
     thread threads;
     first_seq bigint;
+    first_epoch bigint;
+    parent text;
+    first_put timestamptz;
     call jsonb;
     item jsonb;
     part bigint;
@@ -29,6 +32,7 @@ BEGIN
     END IF;
     part := thread.partition_key;
     first_seq := thread.seq;
+    first_epoch := thread.epoch;
 
     FOR i IN 0 .. jsonb_array_length(batch->'calls') - 1 LOOP
         call := batch->'calls'->i;
@@ -67,8 +71,7 @@ BEGIN
             grp := call->'group_id';
             IF refusal IS NULL AND call ? 'parent_id'
                 AND call ?| ARRAY['parent_stamp', 'unvalued', 'parent_was_missing']
-                AND (ns = 0 AND thread.head_token
-                     = (call->'parent_stamp')::bigint # (call->'parent_group')::bigint) IS NOT TRUE
+                AND (call->'parent_epoch')::bigint IS DISTINCT FROM thread.epoch
             THEN
                 refusal := check_parent(key, part, ns, call, thread.trimmed_channels);
             END IF;
@@ -102,25 +105,31 @@ BEGIN
                 -- A retry that finds its own header has succeeded.
                 IF (find_header(key, part, ns, id)).stamp = (call->'stamp')::bigint THEN
                     refusals := refusals || NULL::text;
+                    first_epoch := NULL;  -- It may have been moved to another group since.
                     CONTINUE;
                 END IF;
             ELSE
-                INSERT INTO headers (thread_key, partition_key, ns_key, checkpoint_id, parent_id,
-                                     namespace, stamp, group_id, created_at, updated_at, run_key,
-                                     has_work, predates_v4, metadata, manifest, body)
-                VALUES (key, part, ns, id, call->>'parent_id', call->>'namespace',
-                        (call->'stamp')::bigint, grp, moment, moment, (call->>'run_key')::uuid,
-                        call ? 'has_work', call ? 'predates_v4', call->'metadata',
-                        (call->>'manifest')::json, substr(payload, base, (call->'size')::integer))
-                ON CONFLICT (thread_key, partition_key, ns_key, checkpoint_id) DO UPDATE SET
-                    -- A checkpoint put again under its own config keeps its place in history.
-                    parent_id = CASE WHEN excluded.parent_id = excluded.checkpoint_id
-                                     THEN headers.parent_id ELSE excluded.parent_id END,
-                    stamp = excluded.stamp, group_id = excluded.group_id,
-                    updated_at = excluded.updated_at, run_key = excluded.run_key,
-                    has_work = excluded.has_work, predates_v4 = excluded.predates_v4, serves = NULL,
-                    metadata = excluded.metadata, manifest = excluded.manifest,
-                    body = excluded.body;
+                parent := call->>'parent_id';
+                LOOP
+                    INSERT INTO headers (thread_key, partition_key, ns_key, checkpoint_id,
+                                         parent_id, namespace, stamp, group_id, created_at,
+                                         updated_at, run_key, has_work, predates_v4, metadata,
+                                         manifest, body)
+                    VALUES (key, part, ns, id, parent, call->>'namespace', (call->'stamp')::bigint,
+                            grp, coalesce(first_put, moment), moment, (call->>'run_key')::uuid,
+                            call ? 'has_work', call ? 'predates_v4', call->'metadata',
+                            (call->>'manifest')::json,
+                            substr(payload, base, (call->'size')::integer))
+                    ON CONFLICT DO NOTHING;
+                    EXIT WHEN FOUND;
+                    -- A second put replaces the first. Under its own config, it keeps its parent.
+                    EXECUTE 'DELETE FROM headers WHERE thread_key = $1 AND partition_key = $2'
+                            ' AND ns_key = $3 AND checkpoint_id = $4'
+                            ' RETURNING CASE WHEN $5 = $4 THEN parent_id ELSE $5 END, created_at'
+                    INTO parent, first_put USING key, part, ns, id, parent;
+                    thread.epoch := thread.epoch + 1;
+                END LOOP;
+                first_put := NULL;
 
                 FOR e IN 0 .. coalesce(jsonb_array_length(call->'entries'), 0) - 1 LOOP
                     item := call->'entries'->e;
@@ -181,14 +190,14 @@ BEGIN
         END IF;
         thread.active_minute := floor(extract(epoch FROM thread.updated_at) / 60);
         UPDATE threads SET
-            seq = thread.seq, writer = thread.writer, created_at = thread.created_at,
-            updated_at = thread.updated_at, active_minute = thread.active_minute,
-            head_id = thread.head_id, head_token = thread.head_token,
-            head_has_work = thread.head_has_work, tip_id = thread.tip_id,
-            written_id = thread.written_id, halted_id = thread.halted_id, status = thread.status,
-            is_copy = thread.is_copy, metadata = thread.metadata
+            epoch = thread.epoch, seq = thread.seq, writer = thread.writer,
+            created_at = thread.created_at, updated_at = thread.updated_at,
+            active_minute = thread.active_minute, head_id = thread.head_id,
+            head_token = thread.head_token, head_has_work = thread.head_has_work,
+            tip_id = thread.tip_id, written_id = thread.written_id, halted_id = thread.halted_id,
+            status = thread.status, is_copy = thread.is_copy, metadata = thread.metadata
         WHERE thread_key = key;
     END IF;
-    RETURN json_build_array(part, thread.generation, refusals);
+    RETURN json_build_array(thread.generation, first_epoch, refusals);
 END
 $$
