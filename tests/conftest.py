@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.embedded import DEFAULT_VERSION, throwaway_postgres
+from tests.support.official import official_url, open_official
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -114,3 +115,14 @@ async def sql(url, schema):
     connection = await asyncpg.connect(url, server_settings={"search_path": schema})
     yield connection
     await connection.close()
+
+
+@pytest.fixture
+def old_url(url, schema):
+    return official_url(url, schema)
+
+
+@pytest.fixture
+async def old(old_url):
+    async with open_official(old_url) as opened:
+        yield opened

@@ -13,6 +13,7 @@ from .errors import (
     SchemaError,
     ThreadConflictError,
     ThreadExistsError,
+    TranscriptEntryExistsError,
     TransferError,
     UsageError,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "ThreadConflictError",
     "ThreadExistsError",
     "ThreadSummary",
+    "TranscriptEntryExistsError",
     "TransferError",
     "UsageError",
 ]

@@ -1,6 +1,8 @@
 """Connection strings as people write them, turned into what asyncpg takes."""
 
 import re
+import ssl
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlencode
 
@@ -71,6 +73,7 @@ class Target(Struct, frozen=True):
             options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
         if name := options.pop("fallback_application_name", ""):
             options.setdefault("application_name", name)
+        tls = _tls_arguments(options)
 
         names = options.pop("host", "")
         hosts = (options.pop("hostaddr", "") or names).split(",")
@@ -90,9 +93,20 @@ class Target(Struct, frozen=True):
             "password": options.pop("password", None),
             "database": options.pop("dbname", None),
             "dsn": "postgresql://?" + urlencode(options),
-        }
+        } | tls
         addresses = [(host or None, ports[i % len(ports)]) for i, host in enumerate(hosts)]
         return cls(addresses, arguments, {"SO_KEEPALIVE": 1} | socket_options, timeout)
+
+
+def _tls_arguments(options: dict[str, str]) -> dict[str, Any]:
+    if options.get("sslrootcert") == "system":
+        del options["sslrootcert"]
+        return {"ssl": ssl.create_default_context()}
+    for name in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
+        # asyncpg's error would pass for a server that is down, and be retried.
+        if name in options and not Path(options[name]).is_file():
+            raise InvalidInputError(f"{name} names no certificate or key: {options[name]!r}.")
+    return {}
 
 
 def _url_options(text: str) -> dict[str, str]:

@@ -58,6 +58,8 @@ def is_contention(error: BaseException) -> bool:
 def is_outage(error: BaseException, *, has_connected: bool) -> bool:
     if isinstance(error, ssl.SSLCertVerificationError) or _NO_TLS in str(error):
         return False
+    if isinstance(error, ssl.SSLError):
+        return has_connected
     if isinstance(error, socket.gaierror):
         return has_connected or error.errno == socket.EAI_AGAIN
     if isinstance(error, asyncpg.ProtocolViolationError):
@@ -79,7 +81,7 @@ def explain(error: BaseException) -> HeaderSaverError:
         return SchemaError(f"The database is not migrated ({reason}). {MIGRATE}")
     if isinstance(error, asyncpg.ClientConfigurationError):
         return InvalidInputError(f"The connection string cannot be used: {error}")
-    if isinstance(error, OSError) and _NO_TLS not in reason:
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and _NO_TLS not in reason:
         return DatabaseError(f"The database cannot be reached ({reason}). Check its host and port.")
     hint = ""
     if _NO_TLS in reason:

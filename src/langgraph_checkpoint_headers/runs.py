@@ -82,7 +82,9 @@ def describe(call: Call, run: Run | None, *, raises_on_conflict: bool) -> None:
     if isinstance(call, PutCall):
         is_root = call.ns_key == ROOT_KEY
         if run is not None:
-            call.parent_was_missing = call.parent_id in run.missing
+            # With durability="exit", a run that found nothing begins with an empty checkpoint.
+            is_stub = call.parent_id is None and call.metadata.get("step") == -2
+            call.parent_was_missing = call.parent_id in run.missing or bool(is_stub and run.missing)
             if is_root and call.parent_id is None and not raises_on_conflict:
                 run.generation = None  # It starts the thread anew.
         if raises_on_conflict and is_root:

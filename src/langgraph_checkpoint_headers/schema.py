@@ -57,6 +57,8 @@ async def upgrade(database: "Database") -> None:
     async def migrate(transaction: "Transaction") -> None:
         await transaction.execute(MIGRATION_LOCK)
         current = await revision(transaction)
+        if current is None:  # A downgrade leaves it behind, and the script makes it anew.
+            await transaction.fetch("drop_version_table")
         if current is None or current < REVISION:
             await transaction.execute(await asyncio.to_thread(_script, database.schema, current))
 

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
-from functools import partial
 from typing import Any, Self
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -52,7 +51,8 @@ class HeaderSaver(BaseHeaderSaver):
         if not isinstance(conn_string, str):
             raise InputTypeError("HeaderSaver takes a URL: use HeaderSaver.from_conn_string(url).")
         super().__init__(serde)
-        self._open = partial(AsyncHeaderSaver.from_conn_string, conn_string, **options)
+        # Not a partial, whose repr would show the password.
+        self._open = lambda: AsyncHeaderSaver.from_conn_string(conn_string, **options)
         # A child never touches its parent's host, whose thread did not survive the fork.
         self._hosts: dict[int, _Host] = {}
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from . import ancestors, rewriting, tasks
 from .headers import Header
+from .keys import random_token
 from .rewriting import StoredWrites
 from .statements import as_json
 from .threads import Locked, Removed
@@ -170,6 +171,9 @@ async def _trim_groups(
     for header in survivors:
         if header.group_id in stale and any(link.length for link in header.manifest.values()):
             moving.append(header)
+        elif header.group_id in stale:
+            # It names no blob, but a writer may hold a DeltaChannel's snapshot from its group.
+            relinked.append(replace(header, group_id=random_token()))
         elif header != known[header.ns_key, header.id]:
             relinked.append(header)
     await rewriting.regroup(locked, moving, stale)

@@ -13,5 +13,8 @@ WHERE n.nspname = $1::text AND c.relname = $2::text
 -- name: read_revision
 SELECT version_num, oldest_saver FROM {schema}.checkpoint_headers_version, {schema}.settings
 
+-- name: drop_version_table
+DROP TABLE IF EXISTS {schema}.checkpoint_headers_version
+
 -- name: drop_schema
 DROP SCHEMA {schema} CASCADE

@@ -69,9 +69,9 @@ BEGIN
             END IF;
         ELSE
             grp := call->'group_id';
-            IF refusal IS NULL AND call ? 'parent_id'
-                AND call ?| ARRAY['parent_stamp', 'unvalued', 'parent_was_missing']
-                AND (call->'parent_epoch')::bigint IS DISTINCT FROM thread.epoch
+            IF refusal IS NULL AND (call->'parent_epoch')::bigint IS DISTINCT FROM thread.epoch
+                AND (call ? 'parent_was_missing'
+                     OR call ? 'parent_id' AND call ?| ARRAY['parent_stamp', 'unvalued'])
             THEN
                 refusal := check_parent(key, part, ns, call, thread.trimmed_channels);
             END IF;

@@ -1,0 +1,21 @@
+import time
+
+from langgraph_checkpoint_headers import partitions
+
+
+async def keys_of(sql):
+    return [row[0] for row in await sql.fetch("SELECT partition_key FROM partitions ORDER BY 1")]
+
+
+async def only_partition_began(saver, days_ago):
+    """Make a partition of that age, move every thread into it, and drop the others."""
+    database = saver._database
+    key = int(time.time()) - days_ago * 86_400
+    others = [row[0] for row in await database.fetch("all_partitions")]
+    await partitions.create(database, key)
+    await database.fetch("close_partitions", list(map(str, others)))
+    for other in others:
+        await partitions.evacuate(saver._scope, other)
+        while not await partitions.drop(database, other):
+            await partitions.evacuate(saver._scope, other)
+    return key

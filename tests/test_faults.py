@@ -1,0 +1,275 @@
+import asyncio
+import copy
+import logging
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import asyncpg
+import pytest
+
+from langgraph_checkpoint_headers import (
+    AsyncHeaderSaver,
+    DamagedDataError,
+    DatabaseError,
+    DatabaseUnavailableError,
+    InputTypeError,
+    UsageError,
+)
+from langgraph_checkpoint_headers.embedded import free_port, throwaway_postgres
+from tests.support import graphs
+from tests.support.checkpoints import grow, id_of, ids, listed, on, pages, put, row_counts, values
+from tests.support.commands import ROOT
+from tests.support.graphs import echo, log_of, play, turns
+from tests.support.proxy import proxy_to, through
+
+KILL = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'victim'"
+
+
+@pytest.fixture
+async def proxy(url):
+    async with proxy_to(url) as started:
+        yield started
+
+
+@pytest.fixture
+def own_server(postgres_version):
+    with throwaway_postgres(postgres_version) as server:
+        yield server
+
+
+async def test_backends_killed_while_idle_and_mid_run_are_replaced(open_saver, sql, caplog):
+    async with open_saver(server_settings={"application_name": "victim"}) as saver:
+        await turns(echo(saver, graphs.DeltaLog), 1)
+        assert await sql.fetch(KILL)
+        running = asyncio.create_task(turns(echo(saver, graphs.DeltaLog), 59, start=1))
+        while not running.done():
+            await sql.execute(KILL)
+            await asyncio.wait([running], timeout=0.06)
+        assert (await running)["log"] == log_of(60)
+    counts = await row_counts(sql)
+    assert (counts["headers"], counts["writes"]) == (180, 120)
+    assert ("langgraph_checkpoint_headers", logging.WARNING) in [
+        e[:2] for e in caplog.record_tuples
+    ]
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_run_outlives_a_restart_or_a_crash_of_the_server(own_server, mode):
+    async with AsyncHeaderSaver.from_conn_string(own_server.url, cache_bytes=0) as saver:
+        await saver.setup()
+        graph = echo(saver, graphs.DeltaLog)
+        await turns(graph, 1)
+        running = asyncio.create_task(turns(graph, 99, start=1))
+        await asyncio.to_thread(own_server.stop, mode)
+        await asyncio.to_thread(own_server.start)
+        assert (await running)["log"] == log_of(100)
+        await asyncio.to_thread(own_server.stop, mode)
+        await asyncio.to_thread(own_server.start)
+        assert (await turns(graph, 1, start=100))["log"] == log_of(101)
+        assert len(await ids(saver, on())) == 303
+
+
+@pytest.mark.parametrize("script", [graphs.chat, graphs.deltas, graphs.transcript])
+@pytest.mark.parametrize("on_conflict", ["fork", "raise"])
+async def test_lost_reply_to_every_write_stores_nothing_twice(
+    open_saver, proxy, saver, sql, script, on_conflict, caplog
+):
+    expected = await play(script, saver), await row_counts(sql)
+    await saver.adelete_thread("t")
+    async with open_saver(proxy.url, on_conflict=on_conflict) as unlucky:
+        fetch = unlucky._database.fetch
+
+        async def lose_the_first_reply(name, *arguments, **options):
+            if name == "write":
+                proxy.lose_reply_to = b'"calls"'
+            return await fetch(name, *arguments, **options)
+
+        unlucky._database.fetch = lose_the_first_reply
+        assert (await play(script, unlucky), await row_counts(sql)) == expected
+    assert caplog.text.count("Retrying") >= expected[1]["headers"]
+
+
+async def test_copy_whose_reply_is_lost_is_not_taken_for_an_existing_target(open_saver, proxy):
+    async with open_saver(proxy.url) as saver:
+        await grow(saver, 2)
+        proxy.lose_reply_to = b"COMMIT\0"
+        await saver.acopy_thread("t", "copy")
+        assert proxy.lose_reply_to is None
+        assert await ids(saver, on("copy")) == await ids(saver, on())
+
+
+async def test_half_open_sockets_end_in_a_retry(open_saver, proxy):
+    async with open_saver(proxy.url, retry_deadline=3, min_size=5) as saver:
+        for turn, call in enumerate((lambda: saver.aprune(["t"]), lambda: values(saver, on()))):
+            await turns(echo(saver), 1, start=turn)
+            proxy.go_silent()
+            assert await call()
+        proxy.go_silent()
+        assert (await turns(echo(saver), 1, start=2))["log"] == log_of(3)
+
+
+@pytest.mark.parametrize("is_silent", [False, True], ids=["refusing", "silent"])
+async def test_past_the_deadline_there_is_one_clear_error(open_saver, proxy, is_silent):
+    async with open_saver(proxy.url, retry_deadline=1) as saver:
+        await turns(echo(saver), 1)
+        proxy.is_down = True
+        proxy.go_silent() if is_silent else proxy.cut()
+        calls = [put(saver, on(), {}) for _ in range(5)] + [values(saver, on())]
+        errors = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), 20)
+        assert {type(error) for error in errors} == {DatabaseUnavailableError}
+        proxy.is_down = False
+        assert (await turns(echo(saver), 1, start=1))["log"] == log_of(2)
+
+
+@pytest.mark.parametrize("wrong", [{"password": "wr0ng-pass"}, {"database": "absent"}], ids=min)
+async def test_error_that_no_retry_can_cure_is_raised_at_once(own_server, wrong, caplog):
+    with pytest.raises(DatabaseError) as raised:
+        async with AsyncHeaderSaver.from_conn_string(own_server.url, **wrong):
+            pass
+    assert "Retrying" not in caplog.text
+    assert "wr0ng" not in str(raised.value) and own_server.password not in str(raised.value)
+
+
+async def test_primary_that_turned_read_only_is_left_for_the_next_host(own_server):
+    async with AsyncHeaderSaver.from_conn_string(own_server.url) as saver:
+        await saver.setup()
+        await turns(echo(saver), 1)
+    with standby_of(own_server) as standby:
+        both = through(own_server.url, own_server.port, standby.port)
+        async with AsyncHeaderSaver.from_conn_string(both) as saver:
+            await turns(echo(saver), 1, start=1)
+            old, new = await asyncpg.connect(own_server.url), await asyncpg.connect(standby.url)
+            await old.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+            await old.execute("SELECT pg_reload_conf()")
+            place = await old.fetchval("SELECT pg_current_wal_flush_lsn()")
+            while await new.fetchval("SELECT pg_last_wal_replay_lsn()") < place:
+                await asyncio.sleep(0.01)
+            await new.execute("SELECT pg_promote()")
+            assert (await turns(echo(saver), 1, start=2))["log"] == log_of(3)
+            counted = "SELECT count(*) FROM checkpoint_headers.headers"
+            assert (await old.fetchval(counted), await new.fetchval(counted)) == (6, 9)
+            await asyncio.gather(old.close(), new.close())
+
+
+@contextmanager
+def standby_of(primary):
+    standby = copy.copy(primary)
+    standby.data, standby.port = primary.data.with_name("standby"), free_port()
+    options = ["--dbname", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+    primary.run("pg_basebackup", "--pgdata", standby.data, *options)
+    with (standby.data / "postgresql.conf").open("a") as file:
+        file.write(f"port = {standby.port}\n")
+    standby.start()
+    try:
+        yield standby
+    finally:
+        standby.stop("immediate")
+
+
+WORKER = """
+import asyncio, sys
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+from tests.support.checkpoints import on, pages, put
+
+async def main():
+    async with AsyncHeaderSaver.from_conn_string(sys.argv[1], schema=sys.argv[2]) as saver:
+        config = on()
+        for step in range(1, 10_000):
+            config = await put(saver, config, {"log": pages(step), "step": step})
+            print(step, flush=True)
+
+asyncio.run(main())
+"""
+
+
+async def test_acknowledged_puts_outlive_a_killed_worker(url, schema, saver):
+    command = [sys.executable, "-c", WORKER, url, schema]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as worker:
+        while int(worker.stdout.readline()) < 40:
+            pass
+        time.sleep(0.003)
+        worker.kill()
+        acknowledged = int([b"40", *worker.stdout][-1])
+    found = [each.checkpoint["channel_values"] for each in await listed(saver.alist(on()))]
+    assert len(found) in (acknowledged, acknowledged + 1)
+    assert found[::-1] == [{"log": pages(n), "step": n} for n in range(1, len(found) + 1)]
+
+
+async def test_cancelled_call_leaks_no_connection_and_spares_its_batch(open_saver, sql):
+    async with open_saver(max_size=2) as saver:
+        config = await put(saver, on(), {})
+        async with sql.transaction():
+            await sql.execute("LOCK threads")
+            writes = [
+                asyncio.create_task(saver.aput_writes(config, [("x", n)], f"task {n}"))
+                for n in range(5)
+            ]
+            for call in (lambda: saver.aget_tuple(on()), lambda: saver.aprune(["t"])) * 2:
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(call(), 0.1)
+            writes[0].cancel()
+        await asyncio.gather(*writes[1:])
+        stored = {value for _, _, value in (await saver.aget_tuple(on())).pending_writes}
+        assert stored >= {1, 2, 3, 4}
+
+
+@pytest.mark.single_server
+async def test_one_bad_call_fails_alone(saver, sql):
+    config = await put(saver, on(), {})
+    await sql.execute("ALTER TABLE writes ADD CONSTRAINT refuses_pairs CHECK (slots <> 2)")
+    given = [[("x", 0)], [("x", object())], [("x", 2), ("y", 2)], [("x", 3)]]
+    calls = (saver.aput_writes(config, writes, f"task {n}") for n, writes in enumerate(given))
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    assert list(map(type, results)) == [type(None), InputTypeError, DatabaseError, type(None)]
+    assert [value for _, _, value in (await saver.aget_tuple(on())).pending_writes] == [0, 3]
+
+
+async def test_closing_waits_for_writes_in_flight_and_then_refuses_calls(url, open_saver, other):
+    async with proxy_to(url, delay=0.02) as slow, open_saver(slow.url) as saver:
+        calls = [asyncio.create_task(put(saver, on(name), {"log": pages(300)})) for name in "abc"]
+    assert [await values(other, on(name)) for name in "abc"] == [{"log": pages(300)}] * 3
+    await asyncio.gather(*calls)
+    with pytest.raises(UsageError, match="closed"):
+        await saver.aget_tuple(on())
+
+
+LONG_CHAIN = "chain IN (SELECT chain FROM blobs WHERE position = 2)"
+
+
+@pytest.mark.single_server
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *(f"DELETE FROM blobs WHERE position = {n} AND {LONG_CHAIN}" for n in range(3)),
+        f"DELETE FROM blobs WHERE {LONG_CHAIN}",
+        "UPDATE blobs SET data = set_byte(data, 50, get_byte(data, 50) # 1) WHERE position = 1",
+        "UPDATE blobs SET data = substr(data, 1, 20) WHERE position = 2",
+    ],
+)
+async def test_damaged_blob_is_named_and_harms_nothing_else(saver, other, sql, damage):
+    head = (await grow(saver, 3))[-1]
+    await sql.execute(damage)
+    await grow(saver, 3, on("sound"))
+    for call in (values(other, on()), listed(other.alist(on())), other.aprune(["t"])):
+        with pytest.raises(DamagedDataError, match=f"'log' of thread 't', .*'{id_of(head)}'"):
+            await call
+    assert len(await ids(other, on("sound"))) == 3
+    await other.adelete_thread("t")
+    assert await values(saver, on()) is None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE headers SET body = set_byte(body, 20, get_byte(body, 20) # 1)",
+        "UPDATE headers SET manifest = '{}'",
+        "UPDATE writes SET data = set_byte(data, 20, get_byte(data, 20) # 1)",
+    ],
+)
+async def test_damaged_header_or_write_is_an_error(saver, other, sql, damage):
+    await saver.aput_writes(await put(saver, on(), {"n": 1}), [("x", "a value")], "task")
+    await sql.execute(damage)
+    with pytest.raises(DamagedDataError, match="thread 't'"):
+        await other.aget_tuple(on())

@@ -1,0 +1,270 @@
+import asyncio
+import enum
+import functools
+import math
+import os
+import traceback
+import uuid
+from urllib.parse import quote, urlsplit
+
+import asyncpg
+import pytest
+from psycopg_pool import AsyncConnectionPool
+
+import langgraph_checkpoint_headers as package
+from langgraph_checkpoint_headers import (
+    AsyncHeaderSaver,
+    HeaderSaver,
+    HeaderSaverError,
+    InputTypeError,
+    InvalidInputError,
+    UsageError,
+    limits,
+)
+from langgraph_checkpoint_headers.embedded import throwaway_postgres
+from tests.support.checkpoints import checkpoint, ids, listed, on, put, row_counts, values
+from tests.support.commands import alembic, command
+from tests.support.graphs import echo, log_of, thread, turns
+
+PASSWORD = "p@ss%w/o:r?d #'1"
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@pytest.mark.parametrize(
+    "value", ["a\0b", math.nan, math.inf, 1e20, -0.0, Colour.RED, 2**63, True, "\ud800", (1,), {1}],
+    ids=ascii,
+)  # fmt: skip
+async def test_awkward_value_comes_back_as_the_serializer_round_trips_it(saver, other, value):
+    given = {"plain": value, "nested": {"in": [value]}}
+    config = await put(saver, await put(saver, on(), {"plain": 0, "nested": 0}), given)
+    await saver.aput_writes(config, [("x", value)], "task")
+    expected = {k: saver.serde.loads_typed(saver.serde.dumps_typed(v)) for k, v in given.items()}
+    for reader in (saver, other):
+        saved = await reader.aget_tuple(on())
+        assert repr(saved.checkpoint["channel_values"]) == repr(expected)
+        assert repr(saved.pending_writes[0][2]) == repr(expected["plain"])
+
+
+@pytest.mark.parametrize(
+    "value", [math.nan, 2**64, -(10**40), {"in": ["a\0b"]}, {"a\0": 1}, uuid.UUID(int=1), 1e20],
+    ids=ascii,
+)  # fmt: skip
+async def test_awkward_metadata_is_returned_and_can_be_filtered_on(saver, other, value):
+    await put(saver, on(), {}, {"odd": value, "user_id": "u1"})
+    for wanted in ({"user_id": "u1"}, {"odd": value}):
+        [found] = await listed(other.alist(on(), filter=wanted))
+        assert repr(found.metadata) == repr({"odd": value, "user_id": "u1"})
+        assert len(await listed(other.alist_threads(filter=wanted))) == 1
+
+
+@pytest.mark.parametrize(
+    "thread_id", [uuid.UUID(int=7), 42, 0, "", "é'\"%s" * 1_000], ids=lambda each: ascii(each)[:12]
+)
+async def test_thread_id_is_its_str_in_every_method(saver, thread_id):
+    await turns(echo(saver), 1, thread(thread_id))
+    assert (await turns(echo(saver), 1, thread(str(thread_id)), 1))["log"] == log_of(2)
+    assert [each.thread_id async for each in saver.alist_threads()] == [str(thread_id)]
+    assert len(await ids(saver, thread(thread_id))) == 6
+    assert await saver.aget_channels(thread(thread_id), ["log"]) == {"log": log_of(2)}
+    await saver.acopy_thread(thread_id, 1)
+    assert (await saver.aprune([thread_id, 1])).checkpoints == 10
+    await saver.adelete_thread(thread_id)
+    assert [each.thread_id async for each in saver.alist_threads()] == ["1"]
+
+
+async def test_long_names_come_back_unchanged(saver, other):
+    name = os.urandom(2_500).hex()
+    config = await put(saver, on(name, checkpoint_ns=name), {name: 1}, {"run_id": name})
+    await saver.aput_writes(config, [(name, 2)], name, name)
+    [saved] = await listed(other.alist(None))
+    assert (saved.config, saved.pending_writes) == (config, [(name, name, 2)])
+    assert saved.checkpoint["channel_values"] == {name: 1}
+
+
+@pytest.mark.parametrize(
+    "key", ["it's", "a.b", '"', "$1", "%s", "a') OR true --", "{schema}", "\\"]
+)
+async def test_filter_keys_are_data(saver, key):
+    await put(saver, on(), {}, {key: "%s"}, id="1")
+    await put(saver, on(), {}, {"a": {"b": "%s"}}, id="2")
+    for config in (on(), None):
+        assert [e.checkpoint["id"] async for e in saver.alist(config, filter={key: "%s"})] == ["1"]
+
+
+async def test_keys_named_like_credentials_stay_out_of_metadata(saver):
+    secret = "api_key OPENAI_API_KEY apiKey x-api-key password db_password access_token token"
+    secret += " client_secret Authorization aws_secret_access_key private_key githubToken"
+    ordinary = "user_id max_tokens author token_count session_key secretary keyword authority"
+    given = dict.fromkeys(f"{secret} {ordinary}".split(), "value")
+    for config in (thread("a", **given), thread("b") | {"metadata": given}):
+        await turns(echo(saver), 1, config)
+        assert (await saver.aget_tuple(config)).metadata.keys() & given == set(ordinary.split())
+
+
+@pytest.fixture(scope="module")
+def server(postgres_version):
+    async def prepare():
+        connection = await asyncpg.connect(started.url)
+        literal = PASSWORD.replace("'", "''")
+        await connection.execute(f"CREATE ROLE app LOGIN SUPERUSER PASSWORD '{literal}'")
+        await connection.close()
+
+    with throwaway_postgres(postgres_version, fsync="off") as started:
+        asyncio.run(prepare())
+        yield started
+
+
+def spelled(server, form):
+    escaped = PASSWORD.replace("'", "\\'")
+    return form.format(
+        at=f"app:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/postgres",
+        login=f"app:{quote(PASSWORD, safe='')}",
+        pairs=f"port={server.port} dbname=postgres user=app password='{escaped}'",
+        socket=server.data.parent,
+        quoted_socket=quote(str(server.data.parent), safe=""),
+        port=server.port,
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgres://{at}",
+        "postgresql+asyncpg://{at}",
+        " postgresql+psycopg://{at}\n",
+        "host=127.0.0.1 {pairs}",
+        "host = {socket} {pairs} connect_timeout=5",
+        "postgresql://{login}@/postgres?host={socket}&port={port}",
+        "postgresql://{login}@{quoted_socket}:{port}/postgres",
+        "postgresql://{at}?connect_timeout=5&keepalives=1&keepalives_idle=30&keepalives_count=3",
+        "postgresql://{at}?options=-c%20statement_timeout%3D9000&application_name=mine",
+        "postgresql://{at}?sslmode=prefer&channel_binding=prefer&gssencmode=disable",
+    ],
+)
+async def test_connection_string_works_in_the_saver_alembic_and_the_command(server, form):
+    text, name = spelled(server, form), uuid.uuid4().hex
+    runs = (alembic, "upgrade", "head"), (command, "upgrade")
+    done = await asyncio.gather(*(asyncio.to_thread(run, text, name, *rest) for run, *rest in runs))
+    assert [each.returncode for each in done] == [0, 0]
+    async with AsyncHeaderSaver.from_conn_string(text, schema=name) as saver:
+        assert await saver.aget_tuple(on()) is None
+
+
+@pytest.mark.parametrize(
+    ("form", "advice"),
+    [
+        ("postgresql://{at}?sslmode=require", "sslmode=prefer"),
+        ("postgresql://{at}?channel_binding=require", "channel_binding=prefer"),
+        ("postgresql://{at}?sslmode=always", "sslmode"),
+        ("postgresql://{at}?sslmode=verify-full&sslrootcert=/absent.pem", "certificate"),
+        ("postgresql://{at}?connect_timeout=soon", "connect_timeout"),
+        ("postgresql://{at}?unheard_of=1", "unheard_of"),
+        ("postgresql://app:w/o:r?d@127.0.0.1:{port}/postgres", "%2F"),
+        ("mysql://{at}", "postgresql://"),
+        ("", "postgresql://"),
+    ],
+)
+async def test_unusable_connection_string_says_what_to_change(server, form, advice, caplog):
+    with pytest.raises(HeaderSaverError, match=advice) as raised:
+        async with AsyncHeaderSaver.from_conn_string(spelled(server, form)):
+            pass
+    printed = "".join(traceback.format_exception(raised.value))
+    assert "w/o:r" not in printed and "w%2Fo" not in printed
+    assert "Retrying" not in caplog.text
+
+
+async def test_pool_options_and_a_password_callable_go_to_asyncpg(server):
+    text = f"postgresql://app@127.0.0.1:{server.port}/postgres"
+    options = {"password": lambda: PASSWORD, "ssl": False, "min_size": 2, "max_size": 3}
+    async with AsyncHeaderSaver.from_conn_string(text, **options) as saver:
+        await saver.setup()
+        assert await saver.aget_tuple(on()) is None
+    with pytest.raises(InputTypeError, match="pipeline"):
+        async with AsyncHeaderSaver.from_conn_string(text, pipeline=True):
+            pass
+
+
+def test_no_repr_holds_the_password(url):
+    with HeaderSaver.from_conn_string(url, password=urlsplit(url).password) as saver:
+        shown = repr([saver, vars(saver), vars(saver._store), vars(saver._database)])
+    assert urlsplit(url).password not in shown
+
+
+async def test_psycopg_pool_or_a_url_in_place_of_a_pool_names_from_conn_string(url):
+    for given in (AsyncConnectionPool(url, open=False), url):
+        with pytest.raises(TypeError, match="from_conn_string"):
+            AsyncHeaderSaver(given)
+
+
+async def test_sync_call_on_the_event_loop_names_the_async_method(saver):
+    calls = {
+        "aput": lambda: saver.put(on(), checkpoint({}), {}, {}),
+        "aput_writes": lambda: saver.put_writes(on(checkpoint_id="1"), [("x", 1)], "task"),
+        "aget_tuple": lambda: echo(saver).invoke({"log": []}, thread()),
+        "alist": lambda: next(saver.list(on())),
+        "aprune": lambda: saver.prune(["t"]),
+    }
+    for name, call in calls.items():
+        with pytest.raises(UsageError, match=f"`{name}`"):
+            call()
+
+
+async def test_value_of_100_mb_works(saver, other):
+    data = os.urandom(100_000_000)
+    config = await put(saver, on(), {"data": data})
+    await put(saver, config, {"data": data + b"more"})
+    assert await values(other, on()) == {"data": data + b"more"}
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), [])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (on(), {"data": bytes(limits.MAX_VALUE_BYTES + 1)}),
+        lambda: (on(), {"deep": nested(5_000)}),
+        lambda: (on(), {}, {"deep": nested(5_000)}),
+        lambda: (on(), {}, {"large": "x" * limits.MAX_METADATA_BYTES}),
+        lambda: (on(), {}, {}, "x" * (limits.MAX_KEY_BYTES + 1)),
+        lambda: (on("x" * (limits.MAX_NAME_BYTES + 1)), {}),
+        lambda: (on("a\0b"), {}),
+        lambda: (on("\ud800"), {}),
+        lambda: (on(checkpoint_ns="a\0b"), {}),
+        lambda: (on(), {"a\0b": 1}),
+        lambda: ({"configurable": {}}, {}),
+    ],
+)
+async def test_input_past_a_limit_is_refused_with_nothing_stored(saver, sql, make):
+    with pytest.raises((InvalidInputError, InputTypeError)):
+        await put(saver, *make())
+    assert not any((await row_counts(sql)).values())
+
+
+async def test_input_at_the_limits_works(saver, other):
+    config = on("x" * limits.MAX_NAME_BYTES)
+    deep = {"deep": nested(200)}
+    await put(saver, config, deep, deep, os.urandom(limits.MAX_KEY_BYTES // 2).hex())
+    saved = await other.aget_tuple(config)
+    assert saved.checkpoint["channel_values"] == saved.metadata == deep
+
+
+async def test_cache_stays_under_its_cap(open_saver):
+    async with open_saver(cache_bytes=100_000) as saver:
+        for number in range(200):
+            await put(saver, on(number), {"data": os.urandom(number * 1_000)})
+            assert 0 < saver._store.cache.size <= 100_000
+
+
+def test_every_exported_error_descends_from_one_base():
+    errors = [getattr(package, name) for name in package.__all__ if name.endswith("Error")]
+    assert set(errors) == {HeaderSaverError, *_descendants(HeaderSaverError)}
+
+
+def _descendants(kind):
+    found = [each for each in kind.__subclasses__() if each.__module__.endswith(".errors")]
+    return [*found, *(each for child in found for each in _descendants(child))]

@@ -1,0 +1,133 @@
+import asyncio
+import subprocess
+import sys
+
+import asyncpg
+import pytest
+
+from langgraph_checkpoint_headers import AsyncHeaderSaver, SchemaError
+from langgraph_checkpoint_headers import schema as schemas
+from langgraph_checkpoint_headers.migrations import environment
+from tests.support.checkpoints import on, put, values
+from tests.support.commands import alembic
+
+OBJECTS = """
+    SELECT relname::text FROM pg_class WHERE relnamespace = $1::text::regnamespace
+    AND relkind <> 'i'
+    UNION ALL SELECT proname::text FROM pg_proc WHERE pronamespace = $1::text::regnamespace
+    ORDER BY 1"""
+
+
+async def works(url, name):
+    async with AsyncHeaderSaver.from_conn_string(url, schema=name) as saver:
+        await put(saver, on(), {"n": 1})
+        await saver.aprune(["t"])
+        await saver.amaintain()
+        return await values(saver, on()) == {"n": 1}
+
+
+async def test_alembic_upgrades_and_downgrades_only_when_told_to_discard(url, empty_schema):
+    assert alembic(url, empty_schema, "upgrade", "head").returncode == 0
+    assert await works(url, empty_schema)
+    refused = alembic(url, empty_schema, "downgrade", "base")
+    assert refused.returncode and "discard=true" in refused.stderr + refused.stdout
+    assert await works(url, empty_schema)
+    assert alembic(url, empty_schema, "-x", "discard=true", "downgrade", "base").returncode == 0
+    connection = await asyncpg.connect(url)
+    assert [row[0] for row in await connection.fetch(OBJECTS, empty_schema)] == [
+        schemas.VERSION_TABLE
+    ]
+    await connection.close()
+    assert alembic(url, empty_schema, "upgrade", "head").returncode == 0
+    assert alembic(url, empty_schema, "downgrade", "base").returncode == 0
+
+
+async def test_offline_script_needs_no_database_and_builds_the_schema(url, empty_schema):
+    connection = await asyncpg.connect(url)
+    await connection.execute(alembic("", empty_schema, "upgrade", "head", "--sql").stdout)
+    await connection.close()
+    assert await works(url, empty_schema)
+
+
+def test_alembic_without_a_database_says_what_to_set():
+    done = alembic("", "any", "upgrade", "head")
+    assert "DATABASE_URL" in done.stdout + done.stderr and "Traceback" not in done.stderr
+
+
+async def test_eight_workers_can_set_up_at_once(url, empty_schema):
+    async def set_up():
+        async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
+            await saver.setup()
+
+    deploy = asyncio.to_thread(alembic, url, empty_schema, "upgrade", "head")
+    done, *_ = await asyncio.gather(deploy, *(set_up() for _ in range(8)))
+    assert done.returncode == 0
+    assert await works(url, empty_schema)
+
+
+@pytest.mark.parametrize(
+    "name", ["Mixed Case", 'a"; DROP TABLE x; --', "it's $$ %s :x {schema} \\ $1", "select", "é,b"]
+)
+async def test_any_schema_name_works(url, name):
+    connection = await asyncpg.connect(url)
+    for migrate in ("alembic", "setup"):
+        async with AsyncHeaderSaver.from_conn_string(url, schema=name) as saver:
+            if migrate == "setup":
+                await saver.setup()
+            else:
+                assert alembic(url, name, "upgrade", "head").returncode == 0
+        assert await works(url, name)
+        await connection.execute(f"DROP SCHEMA {schemas.quote(name)} CASCADE")
+    await connection.close()
+
+
+@pytest.mark.parametrize("name", ["", "x" * 64, "pg_mine", "a\0b"])
+async def test_name_that_postgres_would_cut_or_refuse_is_an_error(url, name):
+    with pytest.raises(ValueError, match="schema name"):
+        await works(url, name)
+
+
+async def test_applications_own_history_is_undisturbed(url, empty_schema):
+    connection = await asyncpg.connect(url)
+    await connection.execute(
+        f"CREATE SCHEMA {empty_schema}; "
+        f"CREATE TABLE {empty_schema}.alembic_version AS SELECT 'theirs' AS version_num"
+    )
+    public = await connection.fetch(OBJECTS, "public")
+    assert alembic(url, empty_schema, "upgrade", "head").returncode == 0
+    assert await connection.fetchval(f"TABLE {empty_schema}.alembic_version") == "theirs"
+    assert await connection.fetch(OBJECTS, "public") == public
+    await connection.close()
+
+
+async def test_missing_schema_names_the_command_and_works_once_it_has_run(url, empty_schema):
+    async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
+        for call in (saver.aget_tuple(on()), put(saver, on(), {}), saver.amaintain()):
+            with pytest.raises(SchemaError, match="alembic upgrade head"):
+                await call
+        await saver.setup()
+        assert await saver.aget_tuple(on()) is None
+
+
+async def test_older_schema_is_refused_and_a_newer_one_unless_it_says_so(url, schema, sql):
+    await sql.execute("UPDATE checkpoint_headers_version SET version_num = '0000'")
+    with pytest.raises(SchemaError, match="checkpoint-headers upgrade"):
+        await works(url, schema)
+    await sql.execute("UPDATE checkpoint_headers_version SET version_num = '9999'")
+    async with AsyncHeaderSaver.from_conn_string(url, schema=schema) as saver:
+        await saver.setup()
+    assert await works(url, schema)
+    await sql.execute("UPDATE settings SET oldest_saver = '9999'")
+    with pytest.raises(SchemaError, match="cannot run on"):
+        await works(url, schema)
+
+
+def test_saver_asks_for_the_newest_revision():
+    assert environment.revisions()[0] == schemas.REVISION
+
+
+def test_import_loads_neither_alembic_nor_the_command_line():
+    program = "import sys, langgraph_checkpoint_headers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "asyncpg" in loaded
+    assert not {"alembic", "sqlalchemy", "typer", "psycopg", "langgraph.graph"} & set(loaded)

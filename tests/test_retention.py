@@ -1,0 +1,248 @@
+import asyncio
+import time
+from datetime import timedelta
+
+import asyncpg
+import pytest
+
+from langgraph_checkpoint_headers import (
+    AsyncHeaderSaver,
+    MaintenanceReport,
+    partitions,
+    retention,
+    threads,
+)
+from tests.support import graphs
+from tests.support.checkpoints import TABLES, age, grow, on, pages, put, row_counts, values
+from tests.support.graphs import echo, log_of, play, state_of, thread, turns
+from tests.support.partitions import keys_of, only_partition_began
+
+TTL = timedelta(days=30)
+
+
+async def test_nothing_expires_without_a_ttl(saver, sql):
+    await turns(echo(saver), 1)
+    await age(sql, ["t"], 9_999)
+    assert await saver.amaintain() == MaintenanceReport()
+    assert await values(saver, on())
+
+
+async def test_idle_thread_expires_and_its_id_starts_afresh(saver, sql):
+    await play(graphs.transcript, saver)
+    await age(sql, ["t"], 31)
+    assert (await saver.amaintain(ttl=TTL)).expired == ["t"]
+    assert await row_counts(sql) == dict.fromkeys(TABLES, 0)
+    assert (await turns(echo(saver), 1))["log"] == log_of(1)
+
+
+async def test_only_puts_and_pending_writes_count_as_activity(saver, sql):
+    names = ["put", "write", "read", "pruned"]
+    heads = {name: (await grow(saver, 2, on(name)))[-1] for name in names}
+    await age(sql, names, 31)
+    await put(saver, heads["put"], {})
+    await saver.aput_writes(heads["write"], [("x", 1)], "task")
+    await saver.aget_tuple(on("read"))
+    await saver.aprune(["pruned"])
+    assert sorted((await saver.amaintain(ttl=TTL)).expired) == ["pruned", "read"]
+
+
+async def test_unfinished_threads_are_spared_unless_asked_for(saver, sql):
+    await turns(graphs.asking(saver), 1, thread("interrupted"))
+    await turns(echo(saver, interrupt_before=["reply"]), 1, thread("breakpoint"))
+    await age(sql, ["interrupted", "breakpoint"], 31)
+    assert await saver.amaintain(ttl=TTL) == MaintenanceReport(spared=2)
+    assert len((await saver.amaintain(ttl=TTL, include_unfinished=True)).expired) == 2
+
+
+@pytest.mark.parametrize("in_old_partition", [False, True])
+async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch, in_old_partition):
+    if in_old_partition:
+        await only_partition_began(saver, days_ago=90)
+    head = await put(saver, on(), {"n": 1})
+    await age(sql, ["t"], 31)
+    expire = retention._expire
+
+    async def wake_first(*arguments):
+        await put(saver, head, {"n": 2})
+        return await expire(*arguments)
+
+    monkeypatch.setattr(retention, "_expire", wake_first)
+    assert (await saver.amaintain(ttl=TTL)).expired == []
+    assert await values(saver, on()) == {"n": 2}
+
+
+@pytest.fixture
+async def neglected(saver, sql):
+    """A database that had no maintenance for a year, with two idle threads and two in use."""
+    key = await only_partition_began(saver, days_ago=365)
+    await play(graphs.transcript, saver, thread("transcript"))
+    await turns(echo(saver, graphs.DeltaLog), 5, thread("delta"))
+    for each in (saver, saver.for_tenant("acme")):
+        await turns(echo(each), 1, thread("idle"))
+    await age(sql, ["idle"], 200)
+    return key
+
+
+async def assert_put_right(saver, sql, neglected):
+    assert neglected not in await keys_of(sql)
+    assert await sql.fetchval("SELECT to_regclass($1)", f"blobs_{neglected}") is None
+    assert await sql.fetchval("SELECT to_regproc($1)", f"read_checkpoint_{neglected}") is None
+    assert sorted([each.thread_id async for each in saver.alist_threads()]) == [
+        "delta",
+        "transcript",
+    ]
+    assert (await state_of(echo(saver, graphs.DeltaLog), thread("delta")))[0]["log"] == log_of(5)
+    assert len((await saver.aget_channels(thread("transcript"), ["messages"]))["messages"]) == 6
+
+
+async def test_one_call_puts_a_neglected_year_right_as_its_dry_run_says(
+    saver, other, sql, neglected
+):
+    before = await row_counts(sql)
+    foreseen = await saver.amaintain(ttl=TTL, dry_run=True)
+    assert (await row_counts(sql), await keys_of(sql)) == (before, [neglected])
+    report = await saver.amaintain(ttl=TTL)
+    assert report == foreseen
+    assert report.expired_by_tenant == {None: ["idle"], "acme": ["idle"]}
+    assert (report.moved, len(report.created), len(report.dropped)) == (2, 3, 1)
+    await assert_put_right(other, sql, neglected)
+    assert await saver.amaintain(ttl=TTL) == MaintenanceReport()
+
+
+async def test_two_maintenances_at_once_both_succeed(saver, other, sql, neglected):
+    reports = await asyncio.gather(saver.amaintain(ttl=TTL), other.amaintain(ttl=TTL))
+    assert sum(len(report.expired) for report in reports) == 2
+    await assert_put_right(other, sql, neglected)
+
+
+@pytest.mark.parametrize(
+    ("module", "step"),
+    [(partitions, "create"), (retention, "_expire"), (threads, "lock"), (partitions, "drop")],
+)
+async def test_maintenance_is_safe_to_kill(saver, other, sql, neglected, monkeypatch, module, step):
+    original = getattr(module, step)
+
+    async def die_after(*arguments):
+        await original(*arguments)
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+
+    with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+        patch.setattr(module, step, die_after)
+        await asyncio.create_task(saver.amaintain(ttl=TTL))
+    await other.amaintain(ttl=TTL)
+    await assert_put_right(other, sql, neglected)
+
+
+async def test_reused_id_does_not_revive_rows_that_wait_for_a_drop(saver, neglected, monkeypatch):
+    monkeypatch.setattr(partitions, "drop", lambda *_: asyncio.sleep(0, False))
+    await saver.amaintain(ttl=TTL)
+    assert [each async for each in saver.for_tenant("acme").alist(None)] == []
+    assert (await turns(echo(saver), 1, thread("idle")))["log"] == log_of(1)
+
+
+async def test_partition_in_which_a_thread_lives_is_not_dropped(saver, sql, neglected):
+    await sql.execute("UPDATE partitions SET is_open = false")
+    assert not await partitions.drop(saver._database, neglected)
+    assert await values(saver, on("idle"))
+
+
+async def test_drop_is_put_off_beside_a_dump_and_agents_do_not_stall(
+    url, schema, saver, other, sql, old
+):
+    dump = await asyncpg.connect(url, server_settings={"search_path": schema})
+    await dump.execute("BEGIN; LOCK headers, blobs, writes, transcripts IN ACCESS SHARE MODE")
+    maintenance = asyncio.create_task(other.amaintain(ttl=TTL))
+    longest = turn = 0
+    while not maintenance.done():
+        started = time.monotonic()
+        await turns(echo(saver), 1, thread("idle agent"), turn)
+        longest, turn = max(longest, time.monotonic() - started), turn + 1
+    report = await maintenance
+    assert (report.dropped, len(report.postponed), len(report.created)) == ([], 1, 3)
+    assert longest < 2  # Not a speed: a drop that queued behind the dump would never end.
+    await dump.close()
+    await saver.adelete_thread("idle agent")
+    assert (await other.amaintain(ttl=TTL)).dropped == report.postponed
+    await assert_put_right(other, sql, neglected)
+
+
+async def test_agents_lose_nothing_while_their_partitions_are_retired(saver, other, sql):
+    await only_partition_began(saver, days_ago=1_000)
+    counts = dict.fromkeys(map(str, range(6)), 0)
+    is_over = False
+
+    async def converse(name):
+        while not is_over:
+            final = await turns(echo(saver, graphs.DeltaLog), 1, thread(name), counts[name])
+            counts[name] += 1
+            assert final["log"] == log_of(counts[name])
+
+    agents = asyncio.gather(*map(converse, counts))
+    for days_ago in range(900, 100, -100):
+        await only_partition_began(other, days_ago)
+    is_over = True
+    await agents
+    assert min(counts.values()) > 1
+    assert len(await keys_of(sql)) == 1
+
+
+async def test_cached_parent_is_built_on_after_its_thread_moved(saver, other):
+    await only_partition_began(saver, days_ago=90)
+    head = (await grow(saver, 3))[-1]
+    assert (await other.amaintain(ttl=TTL)).moved == 1
+    await put(saver, head, {"log": pages(4)})
+    assert await values(other, on()) == {"log": pages(4)}
+
+
+async def test_partition_width_can_be_changed_and_is_remembered(saver, sql):
+    await only_partition_began(saver, days_ago=90)
+    first, second, _ = (await saver.amaintain(partition_width=timedelta(hours=6))).created
+    assert second - first == timedelta(hours=6)
+    assert (await saver.amaintain()).created == []
+
+
+async def test_tenant_expires_only_its_own_threads(saver, neglected):
+    report = await saver.for_tenant("acme").amaintain(ttl=TTL)
+    assert report == MaintenanceReport(["idle"], {"acme": ["idle"]})
+    assert await values(saver, on("idle"))
+
+
+@pytest.mark.parametrize("ttl", [30, "30d", timedelta(days=-1)])
+async def test_ttl_must_be_a_duration(saver, ttl):
+    with pytest.raises((TypeError, ValueError), match="ttl"):
+        await saver.amaintain(ttl=ttl)
+
+
+@pytest.mark.single_server
+async def test_reads_and_writes_touch_one_partition_of_100(url, schema, saver, sql):
+    for key in range(1, 98):
+        await partitions.create(saver._database, key)
+    assert len(await keys_of(sql)) == 100
+    touched = """
+        SELECT relname FROM pg_class WHERE relispartition AND relkind = 'r' AND (
+            oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
+            OR pg_stat_get_xact_numscans(oid) > 0)"""
+
+    async def keep_session(_):
+        pass
+
+    async def use_everything(saver, name):
+        await play(graphs.delta_remembering_subgraph, saver, thread(name))
+        await play(graphs.transcript, saver, thread(f"{name} transcript"))
+        assert [each async for each in saver.alist(thread(name))]
+
+    class InOneTransaction(asyncpg.Connection):
+        async def _reset(self):
+            """The pool would roll back, and with that let go of the locks."""
+
+    options = {"reset": keep_session, "connection_class": InOneTransaction}
+    async with asyncpg.create_pool(url, min_size=1, max_size=1, **options) as pool:
+        uncached = AsyncHeaderSaver(pool, schema=schema, cache_bytes=0)
+        await uncached.aget_tuple(on())
+        for name in ("first calls", "after many calls"):
+            await pool.execute("BEGIN")
+            await use_everything(uncached, name)
+            names = sorted(row[0].rpartition("_")[0] for row in await pool.fetch(touched))
+            await pool.execute("COMMIT")
+            assert names == ["blobs", "headers", "transcripts", "writes"]

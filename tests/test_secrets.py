@@ -1,0 +1,92 @@
+import re
+import secrets
+from datetime import timedelta
+
+import asyncpg
+import pytest
+from langgraph.types import Command, interrupt
+
+from langgraph_checkpoint_headers import DatabaseError, DecodingError
+from tests.support import graphs
+from tests.support.checkpoints import TABLES, decoded_bytes, encrypting, on, put, row_counts, values
+from tests.support.commands import ROOT
+from tests.support.graphs import echo, play, thread
+from tests.support.partitions import only_partition_began
+from tests.support.proxy import proxy_to
+
+SECRET = "my PIN is 8841"
+
+
+async def store_the_secret_everywhere(saver):
+    graph = echo(saver, node=lambda _: {"log": [interrupt(SECRET)]})
+    await graph.ainvoke({"log": [SECRET], "goal": SECRET}, thread())
+    await graph.ainvoke(Command(resume=SECRET), thread())
+    said = {"messages": [("user", SECRET)]}
+    await graphs.talking(saver, graphs.Transcript).ainvoke(said, thread("transcript"))
+    await put(saver, on("extras"), {"raw": SECRET.encode()}, pending_sends=[SECRET])
+
+
+@pytest.mark.parametrize("is_encrypted", [True, False])
+async def test_with_a_cipher_no_state_reaches_the_database(url, open_saver, sql, is_encrypted):
+    serde = encrypting() if is_encrypted else None
+    async with proxy_to(url) as proxy, open_saver(proxy.url, serde=serde) as saver:
+        await store_the_secret_everywhere(saver)
+        stored = await decoded_bytes(sql)
+        for table in TABLES:
+            stored += str(await sql.fetch(f"SELECT t::text FROM {table} t")).encode()
+        await saver.aprune(["t", "transcript"])
+    for place in (stored, await decoded_bytes(sql), b"".join(proxy.requests)):
+        assert (b"PIN is" in place) != is_encrypted
+
+
+async def test_equal_plaintexts_leave_no_equal_checksum(open_saver, sql):
+    async with open_saver(serde=encrypting()) as saver:
+        for name in "ab":
+            await put(saver, on(name), {"pin": SECRET})
+    assert await sql.fetchval("SELECT count(DISTINCT manifest->'pin'->>2) FROM headers") == 2
+
+
+@pytest.mark.parametrize("serde", [None, encrypting(b"w" * 32)], ids=["no key", "wrong key"])
+async def test_wrong_key_raises_and_removes_nothing(open_saver, sql, serde):
+    async with open_saver(serde=encrypting()) as saver, open_saver(serde=serde) as stranger:
+        await store_the_secret_everywhere(saver)
+        before = await row_counts(sql)
+        for call in (values(stranger, on()), stranger.aprune(["t"])):
+            with pytest.raises(DecodingError, match="key"):
+                await call
+        assert await row_counts(sql) == before
+
+
+async def test_role_with_the_documented_grants_has_no_ddl_rights_and_needs_none(
+    url, schema, saver, open_saver, sql
+):
+    page = (ROOT / "docs/deploying.md").read_text()
+    for_agents, for_maintenance = re.findall(r"```sql\n(GRANT.*?)```", page, re.DOTALL)
+    role = f"role_{secrets.token_hex(4)}"
+    login = {"user": role, "password": secrets.token_hex(8)}
+
+    async def grant(script):
+        await sql.execute(
+            script.replace("agent_app", role).replace(" checkpoint_headers", f" {schema}")
+        )
+
+    await only_partition_began(saver, days_ago=90)
+    await sql.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{login['password']}'")
+    await grant(for_agents)
+    async with open_saver(**login) as limited:
+        await limited.setup()
+        for script in (graphs.transcript, graphs.deltas):
+            await play(script, limited, between=lambda _: limited.aprune(["t"]))
+            await limited.acopy_thread("t", script.__name__)
+            await limited.adelete_thread("t")
+        with pytest.raises(DatabaseError, match="grants"):
+            await limited.amaintain()
+        await grant(for_maintenance)
+        report = await limited.amaintain(ttl=timedelta(days=30))
+        assert (report.moved, len(report.dropped)) == (2, 1)
+        await play(graphs.chat, limited)
+    connection = await asyncpg.connect(url, **login)
+    for statement in (f"CREATE TABLE {schema}.mine ()", f"DROP TABLE {schema}.blobs"):
+        with pytest.raises(asyncpg.InsufficientPrivilegeError):
+            await connection.execute(statement)
+    await connection.close()

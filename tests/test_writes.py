@@ -1,0 +1,297 @@
+import asyncio
+import copy
+import json
+import pickle
+import random
+import tracemalloc
+
+import asyncpg
+import pytest
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
+
+from langgraph_checkpoint_headers import AsyncHeaderSaver, CheckpointRemovedError
+from tests.support.checkpoints import (
+    checkpoint,
+    decoded_bytes,
+    encrypting,
+    grow,
+    id_of,
+    ids,
+    listed,
+    on,
+    pages,
+    put,
+    values,
+)
+from tests.support.proxy import proxy_to
+
+
+def mutate(state, rng):
+    text = pages(1, rng.randrange(300))[0][: rng.randrange(1_000)]
+    log, files = state.setdefault("log", []), state.setdefault("files", {})
+    at, name = rng.randrange(len(log) + 1), f"file{rng.randrange(5)}"
+    rng.choice(
+        [
+            lambda: log.append(text),
+            lambda: log.extend([text, text]),
+            lambda: log.insert(at, {"nested": [text]}),
+            lambda: log.__delitem__(slice(at, at + 2)),
+            lambda: log.__delitem__(slice(1)),
+            lambda: rng.shuffle(log),
+            lambda: files.update({name: files.get(name, "")[:500] + text}),
+            lambda: files.pop(name, None),
+            lambda: state.update(scalar=rng.choice([None, b"", "", 0, False, 1.5, text])),
+            lambda: state.pop(rng.choice(["scalar", "scalar", "files"]), None),
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_random_puts_edits_forks_and_reopenings_match_deep_copies(open_saver, seed):
+    rng = random.Random(seed)
+    serde = encrypting() if seed % 3 == 0 else None
+    model, parent = {}, None
+    for _ in range(4):
+        async with (
+            open_saver(serde=serde) as one,
+            open_saver(serde=serde, cache_bytes=9_000) as two,
+        ):
+            for _ in range(40):
+                saver = rng.choice([one, one, one, two])
+                if model and rng.random() < 0.15:
+                    parent = rng.choice(list(model))
+                if parent and rng.random() < 0.5:
+                    assert (await saver.aget_tuple(on(checkpoint_id=parent))).checkpoint == (
+                        model[parent]
+                    )
+                before = model.get(parent) or checkpoint({})
+                state = copy.deepcopy(before["channel_values"])
+                for _ in range(rng.randrange(4)):
+                    mutate(state, rng)
+                is_replacing = model and rng.random() < 0.08
+                made = checkpoint(state, rng.choice(list(model)) if is_replacing else None)
+                old = before["channel_values"]
+                same = [
+                    name for name in state if name in old and repr(old[name]) == repr(state[name])
+                ]
+                changed = {k: v for k, v in made["channel_versions"].items() if k not in same}
+                made["channel_versions"] |= {k: before["channel_versions"][k] for k in same}
+                await saver.aput(on(checkpoint_id=parent), made, {}, changed)
+                model[parent := made["id"]] = copy.deepcopy(made)
+            assert {id_of(e.config): e.checkpoint async for e in one.alist(on())} == model
+
+
+async def test_state_is_serialized_before_the_first_await(saver, other):
+    state, written = {"log": ["a"], "raw": bytearray(b"a")}, ["a"]
+    calls = asyncio.gather(
+        put(saver, on(), state, id="1"),
+        saver.aput_writes(on(checkpoint_id="1"), [("log", written)], "task"),
+    )
+    await asyncio.sleep(0)
+    for each in (state["log"], written):
+        each.append("b")
+    state["raw"][0] = 0
+    await calls
+    saved = await other.aget_tuple(on())
+    assert saved.checkpoint["channel_values"] == {"log": ["a"], "raw": bytearray(b"a")}
+    assert saved.pending_writes == [("task", "log", ["a"])]
+
+
+async def test_reads_share_no_objects(saver):
+    await put(saver, on(), {"log": [{"a": 1}]}, {"tags": ["x"]})
+    first = await saver.aget_tuple(on())
+    first.checkpoint["channel_values"]["log"][0].clear()
+    first.metadata["tags"].clear()
+    second = await saver.aget_tuple(on())
+    assert second.checkpoint["channel_values"] == {"log": [{"a": 1}]}
+    assert second.metadata == {"tags": ["x"]}
+
+
+async def test_scalar_changed_without_a_new_version_is_stored(saver, other):
+    first = checkpoint({"status": "a"})
+    config = await saver.aput(on(), first, {}, first["channel_versions"])
+    await saver.aput(config, first | {"id": "z", "channel_values": {"status": "b"}}, {}, {})
+    assert await values(other, on()) == {"status": "b"}
+
+
+async def test_channel_outside_new_versions_is_stored_if_the_parent_has_another_version(
+    saver, other
+):
+    config = await put(saver, on(), {"log": ["parent"]})
+    await saver.aput(config, checkpoint({"log": ["copy"]}), {}, {})
+    assert await values(other, on()) == {"log": ["copy"]}
+
+
+async def test_absent_none_and_empty_are_three_things(saver, other):
+    given = {"none": None, "bytes": b"", "text": "", "list": []}
+    made = checkpoint(given, channel_versions={"absent": 1, "none": 2.5, "text": "3"})
+    await saver.aput(on(), made, {}, made["channel_versions"])
+    assert (await other.aget_tuple(on())).checkpoint == made
+
+
+async def test_unknown_keys_of_a_checkpoint_come_back(saver, other):
+    made = checkpoint({}, pending_sends=[{"node": "a"}], from_the_future={"a": 1})
+    await saver.aput(on(), made, {}, {})
+    assert (await other.aget_tuple(on())).checkpoint == made
+
+
+async def test_parent_need_not_be_stored_and_ids_sort_by_bytes(saver):
+    config = on(checkpoint_id="never stored")
+    for name in ("a", "é", "B", "10", "9"):
+        config = await put(saver, config, {"name": name}, id=name)
+    assert await ids(saver, on()) == ["é", "a", "B", "9", "10"]
+    assert await values(saver, on()) == {"name": "é"}
+
+
+async def test_cached_parent_that_another_process_replaced_is_not_built_on(saver, other):
+    first = checkpoint({"log": pages(3)}, "1")
+    config = await saver.aput(on(), first, {}, first["channel_versions"])
+    await put(other, on(), {"log": ["replaced"]}, id="1")
+    await other.aprune(["t"])
+    await saver.aput(config, first | {"id": "2"}, {}, {})
+    assert await values(other, on()) == {"log": pages(3)}
+    assert await values(saver, config) == {"log": ["replaced"]}
+
+
+async def test_cache_is_not_served_after_a_delete_and_a_reuse_of_the_ids(saver, other):
+    await put(saver, on(), {"log": ["old"]}, id="1")
+    await other.adelete_thread("t")
+    assert await values(saver, on()) is None
+    await put(other, on(), {"log": ["new"]}, id="1")
+    assert await values(saver, on()) == {"log": ["new"]}
+
+
+async def test_delta_put_whose_parent_is_missing_is_refused(saver):
+    counters = {"counters_since_delta_snapshot": {"log": [1, 1]}}
+    with pytest.raises(CheckpointRemovedError, match="Nothing was stored"):
+        await put(saver, on(checkpoint_id="gone"), {}, counters, channel_versions={"log": 1})
+    assert await listed(saver.alist_threads()) == []
+
+
+async def test_writes_can_arrive_before_their_thread_and_come_in_replay_order(saver):
+    config = on(checkpoint_id="1")
+    await saver.aput_writes(config, [("x", "late")], "a", "~2")
+    await saver.aput_writes(config, [("x", "early"), ("y", "second")], "z", "~1")
+    assert await saver.aget_tuple(on()) is None
+    await put(saver, on(), {}, id="1")
+    found = (await saver.aget_tuple(on())).pending_writes
+    assert [value for _, _, value in found] == ["early", "second", "late"]
+
+
+async def test_regular_slot_keeps_its_first_value_and_special_ones_their_last(saver):
+    config = await put(saver, on(), {})
+    await asyncio.gather(
+        *(
+            saver.aput_writes(config, [("x", n), (RESUME, n), (INTERRUPT, n), (ERROR, n)], "task")
+            for n in range(3)
+        )
+    )
+    found = {name: value for _, name, value in (await saver.aget_tuple(on())).pending_writes}
+    assert found == {"x": 0, RESUME: 2, INTERRUPT: 2, ERROR: 2}
+
+
+async def test_pre_v4_sends_are_the_parents_writes_also_after_two_prunes(saver):
+    parent = await put(saver, on(), {"a": 1}, v=3)
+    await saver.aput_writes(parent, [(TASKS, "send"), ("a", "not a send")], "task")
+    await put(saver, parent, {"a": 2}, v=3)
+    for _ in range(3):
+        assert await values(saver, on()) == {"a": 2, TASKS: ["send"]}
+        assert (await anext(saver.alist(on()))).checkpoint["channel_values"][TASKS] == ["send"]
+        assert (await anext(saver.alist_threads())).status == "pending"
+        await saver.aprune(["t"])
+
+
+def test_versions_continue_in_kind():
+    next_version = AsyncHeaderSaver.get_next_version
+    assert next_version(None, f"{41:032}.0.123").startswith(f"{42:032}.")
+    assert next_version(None, None) != next_version(None, None)
+    assert (next_version(None, 3), next_version(None, 1.5)) == (4, 2.5)
+
+
+async def test_storage_grows_with_what_changed(saver, sql):
+    await grow(saver, 200)
+    text = len("".join(pages(200)))
+    assert text < len(await decoded_bytes(sql)) < 6 * text
+    assert 1 < await sql.fetchval("SELECT count(DISTINCT group_id) FROM blobs") < 12
+    assert await sql.fetchval("SELECT max(octet_length(body)) FROM headers") < 400
+
+
+async def test_checkpoint_needs_no_other_group_and_no_ancestor(saver, other, sql):
+    head = (await grow(saver, 80))[-1]
+    await sql.execute("DELETE FROM headers WHERE checkpoint_id <> $1", id_of(head))
+    group = await sql.fetchval("SELECT group_id FROM headers")
+    assert await sql.execute("DELETE FROM blobs WHERE group_id <> $1", group) != "DELETE 0"
+    assert await values(other, on()) == {"log": pages(80), "step": 80}
+
+
+async def test_each_read_and_write_is_one_round_trip_and_parallel_writes_share_one(url, open_saver):
+    async with open_saver() as other:
+        await grow(other, 3, on("never seen"))
+    async with proxy_to(url) as proxy, open_saver(proxy.url) as saver:
+        config = (await grow(saver, 2))[-1]
+        await saver.aget_tuple(config)
+        for call in (
+            lambda: put(saver, config, {"log": pages(3)}),
+            lambda: saver.aget_tuple(on()),
+            lambda: saver.aget_tuple(on("never seen")),
+            lambda: saver.aget_delta_channel_history(config=config, channels=["x"]),
+            lambda: asyncio.gather(*(saver.aput_writes(config, [("x", n)], n) for n in "abcdef")),
+        ):
+            proxy.requests.clear()
+            await call()
+            assert len(proxy.requests) == 1
+
+
+@pytest.mark.parametrize("module", [json, pickle])
+async def test_custom_serializer_is_used_for_every_value(open_saver, module):
+    class Custom:
+        def dumps_typed(self, value):
+            data = module.dumps(value)
+            return module.__name__, data if isinstance(data, bytes) else data.encode()
+
+        def loads_typed(self, typed):
+            assert typed[0] == module.__name__
+            return module.loads(typed[1])
+
+    async with open_saver(serde=Custom()) as saver, open_saver(serde=Custom()) as other:
+        await grow(saver, 5)
+        assert await values(other, on()) == {"log": pages(5), "step": 5}
+
+
+async def test_saver_works_on_the_applications_own_pool_and_gives_it_back(url, schema):
+    async with asyncpg.create_pool(url, min_size=1, max_size=1) as pool:
+        saver = AsyncHeaderSaver(pool, schema=schema)
+        await grow(saver, 10)
+        async for _ in saver.alist(on()):
+            assert pool.get_idle_size() == 1
+        assert (await saver.aprune(["t"])).checkpoints == 9
+
+
+async def test_listing_is_by_greatest_id_across_threads_and_namespaces_and_pages(saver):
+    made = []
+    for number in range(600):
+        config = on(f"t{number % 7 // 6}", checkpoint_ns=f"ns{number % 2}")
+        made.append((config, id_of(await put(saver, config, {}, {"third": number % 3}))))
+    made.reverse()
+    assert await ids(saver, None) == [name for _, name in made]
+    of_thread = [name for config, name in made if config["configurable"]["thread_id"] == "t0"]
+    whole = {"configurable": {"thread_id": "t0"}}
+    assert await ids(saver, whole) == of_thread
+    one = on("t0", checkpoint_ns="ns1")
+    assert await ids(saver, one) == [name for config, name in made if config == one]
+    before = on("elsewhere", checkpoint_ns="other", checkpoint_id=of_thread[9])
+    found = await listed(saver.alist_headers(whole, before=before, limit=300))
+    assert [id_of(each.config) for each in found] == of_thread[10:310]
+    assert len(await listed(saver.alist(None, filter={"third": 1}))) == 200
+
+
+async def test_listing_a_long_history_takes_bounded_memory(saver, other):
+    config, log = on(), pages(200)
+    for step in range(1_000):
+        config = await put(saver, config, {"log": [*log, step]})
+    tracemalloc.start()
+    steps = [each.checkpoint["channel_values"]["log"][-1] async for each in other.alist(on())]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert steps == list(range(999, -1, -1))
+    assert peak < 60_000_000
