@@ -69,7 +69,7 @@ async def empty_schema(url):
     name = f"test_{secrets.token_hex(6)}"
     yield name
     connection = await asyncpg.connect(url)
-    await connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE")
+    await connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE", timeout=60)
     await connection.close()
 
 

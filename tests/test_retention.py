@@ -148,10 +148,9 @@ async def test_partition_in_which_a_thread_lives_is_not_dropped(saver, sql, negl
 
 
 async def test_drop_is_put_off_beside_a_dump_and_agents_do_not_stall(
-    url, schema, saver, other, sql, old
+    saver, other, sql, neglected
 ):
-    dump = await asyncpg.connect(url, server_settings={"search_path": schema})
-    await dump.execute("BEGIN; LOCK headers, blobs, writes, transcripts IN ACCESS SHARE MODE")
+    await sql.execute("BEGIN; LOCK headers, blobs, writes, transcripts IN ACCESS SHARE MODE")
     maintenance = asyncio.create_task(other.amaintain(ttl=TTL))
     longest = turn = 0
     while not maintenance.done():
@@ -161,7 +160,7 @@ async def test_drop_is_put_off_beside_a_dump_and_agents_do_not_stall(
     report = await maintenance
     assert (report.dropped, len(report.postponed), len(report.created)) == ([], 1, 3)
     assert longest < 2  # Not a speed: a drop that queued behind the dump would never end.
-    await dump.close()
+    await sql.execute("COMMIT")
     await saver.adelete_thread("idle agent")
     assert (await other.amaintain(ttl=TTL)).dropped == report.postponed
     await assert_put_right(other, sql, neglected)

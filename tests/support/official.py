@@ -21,9 +21,16 @@ async def open_official(url, serde=None):
 async def everything(saver, thread_id="t"):
     """A thread's whole history, to compare between savers."""
     return [
-        (each.config, each.parent_config, each.checkpoint, plain(each.metadata), _writes(each))
+        (each.config, each.parent_config, _checkpoint(each), plain(each.metadata), _writes(each))
         async for each in saver.alist(thread(thread_id))
     ]
+
+
+def _checkpoint(saved):
+    # The official saver also gives a snapshot to later checkpoints of its version. They count it.
+    counted = saved.metadata.get("counters_since_delta_snapshot", ())
+    values = {k: v for k, v in saved.checkpoint["channel_values"].items() if k not in counted}
+    return saved.checkpoint | {"channel_values": values}
 
 
 def _writes(saved):

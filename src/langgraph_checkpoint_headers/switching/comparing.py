@@ -1,10 +1,11 @@
 """Where two savers' answers to one read differ. Only names are reported, never values."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
-from langgraph.checkpoint.serde.types import RESUME
+from langgraph.checkpoint.serde.types import RESUME, _DeltaSnapshot
 
 from .. import metadata
 from ..values import Codec
@@ -13,7 +14,10 @@ from ..values import Codec
 def in_tuples(old: CheckpointTuple | None, new: CheckpointTuple | None, codec: Codec) -> list[str]:
     if old is None or new is None:
         return [] if old is new else ["whether the checkpoint exists"]
-    return list(_in_mappings(_parts(old), _parts(new), codec))
+    theirs, ours = _parts(old), _parts(new)
+    # The official saver also gives a snapshot to the other checkpoints of its version.
+    theirs = {k: v for k, v in theirs.items() if k in ours or not isinstance(v, _DeltaSnapshot)}
+    return list(_in_mappings(theirs, ours, codec))
 
 
 def in_histories(
@@ -39,7 +43,9 @@ def _in_mappings(old: Mapping[str, Any], new: Mapping[str, Any], codec: Codec) -
 
 def _is_same(old: object, new: object, codec: Codec) -> bool:
     # Bytes first: NaN and arrays do not compare. Then objects: equal sets differ in their bytes.
-    try:
-        return codec.dump("", old) == codec.dump("", new) or bool(old == new)
-    except (TypeError, ValueError):
-        return False
+    with suppress(TypeError, ValueError):
+        if codec.dump("", old) == codec.dump("", new):
+            return True
+    with suppress(TypeError, ValueError):
+        return bool(old == new)
+    return False

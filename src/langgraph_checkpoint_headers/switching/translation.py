@@ -17,6 +17,7 @@ _MSGPACK_SCALARS = frozenset(
     (*range(0x80), *range(0xA0, 0xC0), 0xC2, 0xC3, *range(0xCC, 0xD4), *range(0xD9, 0xDC),
      *range(0xE0, 0x100))
 )  # fmt: skip
+_EXT_CODE_AT = {b"\xc7": 2, b"\xc8": 3, b"\xc9": 5} | {bytes([n]): 1 for n in range(0xD4, 0xD9)}
 _INT64 = range(-(2**63), 2**64)
 NOT_INLINE = object()
 
@@ -31,7 +32,14 @@ def from_blob(blob: Blob, codec: Codec, *, is_snapshot: bool = False) -> Value:
             f"It holds values of type {blob[0]!r}, so it is encrypted or has a serializer of its "
             "own. Give that serializer (--serde module:attribute)."
         )
-    return Value(tag, data, is_snapshot or (tag == "json" and data.startswith(_JS_SNAPSHOT)))
+    return Value(tag, data, is_snapshot or _is_snapshot(tag, data))
+
+
+def _is_snapshot(tag: str, data: bytes) -> bool:
+    """Only one checkpoint marks a snapshot, and all that share its version are given it."""
+    if tag == MSGPACK and (at := _EXT_CODE_AT.get(data[:1])):
+        return data[at] == jsonplus.EXT_DELTA_SNAPSHOT
+    return tag == "json" and data.startswith(_JS_SNAPSHOT)
 
 
 def to_blob(value: Value, codec: Codec) -> Blob:
