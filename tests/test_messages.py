@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from langgraph_checkpoint_headers import messages
 from langgraph_checkpoint_headers.values import Codec, Value
+from tests.fuzz.targets import exactly
 from tests.support.checkpoints import on, put, values
 
 
@@ -77,21 +78,6 @@ any_message = st.one_of(
 )
 
 
-def exactly(value):
-    if isinstance(value, BaseModel):
-        return (
-            type(value),
-            exactly(value.__dict__),
-            value.model_extra,
-            sorted(value.model_fields_set),
-        )
-    if isinstance(value, dict):
-        return [(key, exactly(item)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return type(value), list(map(exactly, value))
-    return type(value), repr(value)
-
-
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
 @pytest.mark.parametrize("allowed", [True, None], ids=["permissive", "strict"])
 @settings(max_examples=300)
@@ -102,7 +88,7 @@ def test_fast_path_equals_the_serializer(allowed, given_messages, wrap):
     dumped = codec.dump("messages", value)
     assert (dumped.tag, dumped.data) == serde.dumps_typed(value)
     expected = serde.loads_typed((dumped.tag, dumped.data))
-    assert repr(exactly(codec.load(dumped))) == repr(exactly(expected))
+    assert exactly(codec.load(dumped)) == exactly(expected)
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")

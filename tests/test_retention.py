@@ -147,9 +147,7 @@ async def test_partition_in_which_a_thread_lives_is_not_dropped(saver, sql, negl
     assert await values(saver, on("idle"))
 
 
-async def test_drop_is_put_off_beside_a_dump_and_agents_do_not_stall(
-    saver, other, sql, neglected
-):
+async def test_drop_is_put_off_beside_a_dump_and_agents_do_not_stall(saver, other, sql, neglected):
     await sql.execute("BEGIN; LOCK headers, blobs, writes, transcripts IN ACCESS SHARE MODE")
     maintenance = asyncio.create_task(other.amaintain(ttl=TTL))
     longest = turn = 0

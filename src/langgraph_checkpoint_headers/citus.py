@@ -6,7 +6,10 @@ from .errors import DatabaseError
 from .threads import TABLES
 
 _REFERENCE_TABLES = ("partitions", "settings")
-_CALLED_PER_THREAD = ("read", "write", "delete_thread")
+_CALLED_BY_THE_SAVER = "read|write"
+_CALLED_BY_THOSE = (
+    "claim_thread|find_header|head_status|check_parent|check_transcripts|read_[a-z]+_[0-9]+"
+)
 
 
 async def is_distributed(transaction: Transaction) -> bool:
@@ -30,7 +33,8 @@ async def distribute(database: Database) -> bool:
             await transaction.fetch("distribute_table", name, table)
         for table in _REFERENCE_TABLES:
             await transaction.fetch("reference_table", name, table)
-        await transaction.fetch("distribute_functions", name, _CALLED_PER_THREAD)
+        await transaction.fetch("copy_functions", name, _CALLED_BY_THOSE)
+        await transaction.fetch("delegate_functions", name, _CALLED_BY_THE_SAVER)
         # Citus leaves the coordinator's own copy behind, where no delete would ever reach it.
         for table in ("threads", *TABLES):
             await transaction.fetch("drop_local_rows", name, table)

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
@@ -82,9 +82,10 @@ async def decoded_bytes(sql):
 
 
 async def age(sql, thread_ids, days):
+    moment = datetime.now(UTC) - timedelta(days=days)
     await sql.execute(
-        "UPDATE threads SET updated_at = updated_at - $2 * interval '1 day', "
-        "active_minute = active_minute - 1440 * $2 WHERE thread_id = ANY ($1::text[])",
+        "UPDATE threads SET updated_at = $2, active_minute = $3 WHERE thread_id = ANY ($1::text[])",
         thread_ids,
-        days,
+        moment,
+        int(moment.timestamp() // 60),
     )

@@ -15,11 +15,17 @@ SELECT create_distributed_table(
     format('%I.%I', $1::text, $2::text), 'thread_key',
     colocate_with => CASE WHEN $2 = 'threads' THEN 'none' ELSE format('%I.threads', $1) END)
 
--- name: distribute_functions
--- Every function whose first argument is a thread's key runs on the node that has the thread.
-SELECT create_distributed_function(p.oid, '$1', colocate_with => format('%I.threads', $1::text))
+-- name: functions_named
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
-WHERE n.nspname = $1::text AND proname = ANY ($2::text[])
+WHERE n.nspname = $1::text AND proname ~ ('^(' || $2::text || ')$')
+
+-- name: copy_functions
+SELECT create_distributed_function(p.oid) {functions_named}
+
+-- name: delegate_functions
+-- A call then runs whole on the node that has its thread.
+SELECT create_distributed_function(p.oid, '$1', colocate_with => format('%I.threads', $1::text))
+{functions_named}
 
 -- name: drop_local_rows
 SELECT truncate_local_data_after_distributing_table(format('%I.%I', $1::text, $2::text))

@@ -28,27 +28,7 @@ FROM (
 ) w
 
 -- name: refresh_thread
--- After rows were changed by other means than `write`. With $3, runs under way lose their place.
-WITH head AS (
-    SELECT checkpoint_id, has_work FROM {schema}.headers
-    WHERE {of_thread} AND ns_key = 0 AND serves IS NULL
-    ORDER BY checkpoint_id DESC LIMIT 1
-), written AS (
-    SELECT max(checkpoint_id) AS last, max(checkpoint_id) FILTER (WHERE outcome & 6 <> 0) AS halted
-    FROM {schema}.writes WHERE {of_thread} AND ns_key = 0
-)
-UPDATE {schema}.threads SET
-    head_id = (SELECT checkpoint_id FROM head),
-    head_has_work = coalesce((SELECT has_work FROM head), false),
-    head_token = NULL,
-    epoch = epoch + 1,
-    written_id = (SELECT last FROM written),
-    halted_id = (SELECT halted FROM written),
-    status = {schema}.head_status($1, $2, (SELECT checkpoint_id FROM head)),
-    tip_id = CASE WHEN $3 THEN (SELECT checkpoint_id FROM head) ELSE tip_id END,
-    writer = CASE WHEN NOT $3 THEN writer END,
-    seq = seq + $3::integer
-WHERE thread_key = $1
+SELECT {schema}.refresh_thread($1, $2, $3)
 
 -- name: scan_threads
 SELECT thread_key, tenant, thread_id, partition_key, status FROM {schema}.threads

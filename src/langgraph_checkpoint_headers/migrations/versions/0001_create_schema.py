@@ -21,6 +21,7 @@ _FUNCTIONS = (
     "read",
     *(f"read_{what}_0" for what in _READERS),
     "specialize_readers",
+    "refresh_thread",
     "delete_thread",
     "attach_partition",
     "drop_partition",

@@ -1,0 +1,29 @@
+-- Bring a locked thread's row up to date, after its rows were changed by other means than
+-- `write`. With `is_rewound`, runs under way lose their place.
+CREATE FUNCTION refresh_thread(key uuid, part bigint, is_rewound boolean)
+RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom_plan
+AS $$
+DECLARE
+    head text;
+    has_work boolean;
+    written text;
+    halted text;
+    new_status text;
+BEGIN
+    SELECT h.checkpoint_id, h.has_work INTO head, has_work FROM headers h
+    WHERE thread_key = key AND partition_key = part AND ns_key = 0 AND serves IS NULL
+    ORDER BY checkpoint_id DESC LIMIT 1;
+    SELECT max(checkpoint_id), max(checkpoint_id) FILTER (WHERE outcome & 6 <> 0)
+    INTO written, halted FROM writes
+    WHERE thread_key = key AND partition_key = part AND ns_key = 0;
+    new_status := head_status(key, part, head);
+    UPDATE threads SET
+        head_id = head, head_has_work = coalesce(has_work, false), head_token = NULL,
+        written_id = written, halted_id = halted, status = new_status, epoch = epoch + 1,
+        tip_id = CASE WHEN is_rewound THEN head ELSE tip_id END,
+        writer = CASE WHEN NOT is_rewound THEN writer END,
+        seq = seq + is_rewound::integer
+    WHERE thread_key = key;
+END
+$$
