@@ -1,6 +1,7 @@
 import ast
 import re
 import secrets
+from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
@@ -26,7 +27,7 @@ async def own_database(url):
     name = f"docs_{secrets.token_hex(4)}"
     connection = await asyncpg.connect(url)
     await connection.execute(f"CREATE DATABASE {name}")
-    yield f"{url}{'&' if '?' in url else '?'}dbname={name}"
+    yield urlsplit(url)._replace(path=name).geturl()
     await connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
     await connection.close()
 

@@ -43,7 +43,7 @@ async def test_equal_plaintexts_leave_no_equal_checksum(open_saver, sql):
     async with open_saver(serde=encrypting()) as saver:
         for name in "ab":
             await put(saver, on(name), {"pin": SECRET})
-    assert await sql.fetchval("SELECT count(DISTINCT manifest->'pin'->>2) FROM headers") == 2
+    assert len({row[0] for row in await sql.fetch("SELECT manifest->'pin'->>2 FROM headers")}) == 2
 
 
 @pytest.mark.parametrize("serde", [None, encrypting(b"w" * 32)], ids=["no key", "wrong key"])

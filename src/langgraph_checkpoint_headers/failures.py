@@ -52,7 +52,11 @@ def is_contention(error: BaseException) -> bool:
     vanished_reader = isinstance(error, asyncpg.UndefinedFunctionError) and _READER.search(
         str(error)
     )
-    return vanished_partition or bool(vanished_reader) or isinstance(error, _CONTENTION)
+    # This is how Citus reports a lock timeout on a worker.
+    on_worker = isinstance(error, asyncpg.InternalServerError) and "as essential" in str(error)
+    return (
+        on_worker or vanished_partition or bool(vanished_reader) or isinstance(error, _CONTENTION)
+    )
 
 
 def is_outage(error: BaseException, *, has_connected: bool) -> bool:

@@ -29,8 +29,11 @@ _FUNCTIONS = (
 
 
 def upgrade() -> None:
+    # On Citus nothing is distributed yet, and it would pass the schema's name on unquoted.
+    execute("SET LOCAL citus.enable_ddl_propagation = off")
     for name in ("tables", *_FUNCTIONS, "first_partitions"):
         execute_file(_SQL / f"{name}.sql")
+    execute("SET LOCAL citus.enable_ddl_propagation = on")
 
 
 def downgrade() -> None:
