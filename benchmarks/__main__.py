@@ -3,7 +3,7 @@ import asyncio
 
 from langgraph_checkpoint_headers.embedded import throwaway_postgres
 
-from . import calls, runs
+from . import calls, commands, plot, resources, runs, scale
 from .harness import Bench
 
 SECTIONS = {
@@ -12,6 +12,14 @@ SECTIONS = {
     "sizes": runs.sizes,
     "reads": calls.reads,
     "removals": calls.removals,
+    "process": resources.process,
+    "database": scale.database_size,
+    "threads": scale.thread_listing,
+    "tenfold": scale.tenfold,
+    "cost": resources.cost_per_step,
+    "commands": commands.command_line,
+    "shadow": commands.shadowing,
+    "plot": plot.growth,
 }
 
 
@@ -28,4 +36,5 @@ def main():
             asyncio.run(SECTIONS[name](Bench(server.url, given.only, given.pgbouncer)))
 
 
-main()
+if __name__ == "__main__":
+    main()

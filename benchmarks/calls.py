@@ -8,7 +8,7 @@ from langgraph_checkpoint_headers import AsyncHeaderSaver
 
 from . import seeding
 from . import workloads as w
-from .harness import OURS, SINGLE, contenders, new_id, race
+from .harness import OURS, POOL, SINGLE, contenders, new_id, race
 
 
 async def reads(bench):
@@ -101,7 +101,7 @@ async def removals(bench):
         if not bench.wants(title):
             continue
         async with bench.database() as url, contenders(url, floor=False) as savers:
-            for name in (OURS, SINGLE):
+            for name in (OURS, POOL):
                 await work(savers[name], "original")
             copies = []
 

@@ -21,6 +21,11 @@ from .floor import FloorSaver
 
 OURS, FLOOR = "ours", "floor"
 SINGLE, POOL = "official, one connection", "official, pool"
+DISK = (
+    "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' "
+    "AND relnamespace::regnamespace::text IN ('public', 'checkpoint_headers')"
+)
+_WAL = "SELECT pg_current_wal_insert_lsn() - '0/0'"
 _names = itertools.count()
 
 
@@ -137,17 +142,11 @@ def seconds(time):
 
 async def footprint(url, work):
     """The bytes of disk and of WAL that `work` adds."""
-    disk = (
-        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' "
-        "AND relnamespace::regnamespace::text IN ('public', 'checkpoint_headers')"
-    )
     connection = await asyncpg.connect(url)
+    await connection.fetchval(DISK)  # Sets hint bits in the catalog, which would be logged.
     await connection.execute("CHECKPOINT")
-    size, place = await connection.fetchval(disk), await connection.fetchval(_WAL)
+    size, place = await connection.fetchval(DISK), await connection.fetchval(_WAL)
     await work
-    grown = await connection.fetchval(disk) - size, await connection.fetchval(_WAL) - place
+    grown = await connection.fetchval(DISK) - size, await connection.fetchval(_WAL) - place
     await connection.close()
     return tuple(map(int, grown))
-
-
-_WAL = "SELECT pg_current_wal_insert_lsn() - '0/0'"

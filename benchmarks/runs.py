@@ -90,6 +90,7 @@ async def sizes(bench):
     for title, work, _ in RUNS:
         if title != "5-turn chat" and bench.wants(f"{title}, size"):
             async with bench.database() as url, contenders(url) as savers:
+                await race(savers, w.chat(2), 1)  # A new database logs its catalog at first use.
                 official, ours = [
                     await footprint(url, work(savers[name], new_id())) for name in (SINGLE, OURS)
                 ]

@@ -23,10 +23,10 @@ async def copy_official(connection, source, targets):
         await _copy_rows(connection, table, "thread_id", source, targets, targets, {})
 
 
-async def copy_ours(connection, source, targets, **replaced):
+async def copy_ours(connection, source, targets, tables=_OURS, **replaced):
     """`replaced` gives SQL for some columns, which can use the target's `name` and `number`."""
     source, *keys = (Thread.named(NO_TENANT, name).key for name in (source, *targets))
-    for table in _OURS:
+    for table in tables:
         table = f"checkpoint_headers.{table}"
         await _copy_rows(connection, table, "thread_key", source, keys, targets, replaced)
 
@@ -52,7 +52,7 @@ async def add_partitions(connection, keys):
             await connection.execute(
                 "SELECT checkpoint_headers.attach_partition($1, $2)", table, key
             )
-        await connection.execute("SELECT checkpoint_headers.specialize_readers($1)", key)
+        await connection.execute("SELECT checkpoint_headers.specialize_functions($1)", key)
         await connection.execute("INSERT INTO checkpoint_headers.partitions VALUES ($1, true)", key)
 
 

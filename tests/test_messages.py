@@ -16,6 +16,7 @@ from langchain_core.messages import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Send
 from pydantic import BaseModel
 
 from langgraph_checkpoint_headers import messages
@@ -42,6 +43,7 @@ class OwnMessage(HumanMessage):
 
 
 ODD = [Colour.RED, Model(number=1), Point(1), (1, 2), {1}, {1: 2}, b"x", bytearray(b"x"), "\ud800"]
+ODD += [Send("a", {"in": [HumanMessage("b")]}), Send("a", 1, timeout=5)]
 ODD += [uuid.UUID(int=1), datetime.date(2020, 1, 1), decimal.Decimal("1.5"), HumanMessage("in")]
 scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text()
 data = st.recursive(

@@ -9,7 +9,7 @@ from msgspec import Struct
 from .errors import InvalidInputError
 from .groups import State, without_bytes_over
 from .headers import Header
-from .keys import Address
+from .keys import ROOT_KEY, Address
 from .limits import MIB
 
 DEFAULT_BYTES = 64 * MIB
@@ -72,8 +72,9 @@ class Cache:
             self._entries[address.thread.key, address.ns_key] = entry
 
     def forget(self, thread_keys: set[str]) -> None:
-        for key in [key for key in self._entries if key[0] in thread_keys]:
-            del self._entries[key]
+        """Make room. Finding the other namespaces would take a scan, so they age out."""
+        for key in thread_keys:
+            self._entries.pop((key, ROOT_KEY), None)
 
 
 def _entry(header: Header, state: State, epoch: int | None) -> Cached:

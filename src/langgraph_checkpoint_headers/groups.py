@@ -23,7 +23,7 @@ _FREE_ROWS = 24
 _WORTH_EDITING = 256
 
 
-class Link(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Link(Struct, frozen=True, array_like=True, gc=False):
     """A channel's entry in a manifest. A value with no bytes is only a mark, of length 0."""
 
     chain: int

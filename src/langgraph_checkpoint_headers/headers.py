@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 import ormsgpack
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from .errors import InputTypeError
 from .groups import Link
 from .limits import MAX_METADATA_BYTES, check_size
 from .messages import PLAIN_ONLY
-from .values import Codec, Value
+from .values import MSGPACK, Codec, Value
 
 COUNTERS = "counters_since_delta_snapshot"
 # Keys of a checkpoint that may hold state, such as `pending_sends`, are stored as this channel,
@@ -23,7 +24,6 @@ _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_ch
 _BIG_INT, _OBJECT = 1, 2
 _EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
-encode_manifest = msgspec.json.encode
 decode_manifest = msgspec.json.Decoder(dict[str, Link]).decode
 
 
@@ -50,6 +50,14 @@ class Header(Struct, frozen=True):
     @property
     def size(self) -> int:
         return len(self.body) + sum(link.size for link in self.manifest.values())
+
+
+def encode_manifest(manifest: Mapping[str, Link]) -> bytes:
+    def without_defaults(link: Link) -> tuple[object, ...]:
+        fields = astuple(link)
+        return fields if link.is_snapshot or link.pointer else fields[: 5 - (link.tag == MSGPACK)]
+
+    return msgspec.json.encode({name: without_defaults(link) for name, link in manifest.items()})
 
 
 def split_fields(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

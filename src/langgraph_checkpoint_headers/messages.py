@@ -1,4 +1,4 @@
-"""A faster way through the stock serializer's own format, for plain chat messages.
+"""A faster way through the stock serializer's own format, for plain chat messages and sends.
 
 The serializer dumps and validates every message through pydantic. For the four exact classes
 below, holding plain data, the same bytes and the same objects can be had without that.
@@ -124,6 +124,7 @@ _set_dict, _set_fields_set, _set_extra, _set_private = (
     )
 )
 _MODEL = jsonplus.EXT_PYDANTIC_V2
+_SEND, _SEND_SLOTS = ("langgraph.types", "Send"), ("node", "arg", "timeout")
 _SNAPSHOT = jsonplus.EXT_DELTA_SNAPSHOT
 # Under these options ormsgpack refuses all but exact builtin types.
 PLAIN_ONLY = (
@@ -151,7 +152,16 @@ def _dump_object(value: Any) -> object:
             pass
     elif type(value) is _DeltaSnapshot:
         return ormsgpack.Ext(_SNAPSHOT, dump(value.value))
+    elif _is_send(type(value)) and value.timeout is None:
+        # The serializer comes to sends last, by a slow check of a protocol.
+        send = dump((*_SEND, (value.node, value.arg)))
+        return ormsgpack.Ext(jsonplus.EXT_CONSTRUCTOR_POS_ARGS, send)
     return jsonplus._msgpack_default(value)
+
+
+def _is_send(kind: type) -> bool:
+    is_named_so = (kind.__module__, kind.__name__) == _SEND
+    return is_named_so and getattr(kind, "__slots__", None) == _SEND_SLOTS
 
 
 def loader(serde: jsonplus.JsonPlusSerializer) -> Callable[[bytes], Any]:
@@ -228,7 +238,12 @@ def layout_is_known() -> bool:
         ),
     ]
     tag, data = serde.dumps_typed(samples)
+    # A stand-in, since the saver does not depend on langgraph.
+    send = type(_SEND[1], (), {"__module__": _SEND[0], "__slots__": _SEND_SLOTS})()
+    send.node, send.arg, send.timeout = "a", samples, None
     try:
+        if dump(send) != serde.dumps_typed(send)[1]:
+            return False
         ours = dump(samples), [message.__getstate__() for message in loader(serde)(data)]
     except (AttributeError, TypeError):
         return False

@@ -37,7 +37,7 @@ async def create(database: Database, key: int) -> None:
         await transaction.fetch("one_connection_per_node")
         for table in threads.TABLES:
             await transaction.fetch("attach_partition", table, key)
-        await transaction.fetch("specialize_readers", key)
+        await transaction.fetch("specialize_functions", key)
         await transaction.fetch("open_partition", key)
 
     await database.transact(attach)

@@ -128,6 +128,6 @@ async def rekey(scope: Scope, thread: Thread) -> None:
             await locked.fetch(
                 "replace_entries", ns_key, name, as_json(described), payload.joined()
             )
-        await locked.fetch("refresh_thread", False)
+        await locked.fetch("refresh_thread", False, None)
 
     await scope.store.database.transact(rewrite)

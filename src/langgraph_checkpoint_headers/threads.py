@@ -154,6 +154,6 @@ async def copy(scope: Scope, source: Thread, target: Thread) -> None:
             await original.fetch(f"copy_{table}", target.key, duplicate.row["partition_key"])
         inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
         await transaction.fetch("inherit_thread", target.key, *inherited)
-        await duplicate.fetch("refresh_thread", True)
+        await duplicate.fetch("refresh_thread", True, None)
 
     await scope.store.database.transact(copy_rows)

@@ -50,34 +50,38 @@ async def trim(
     run_keys: Collection[str] = (),
 ) -> Removed:
     """Remove all checkpoints but `kept`, and the pending writes of the given runs."""
-    before = await locked.usage()
     doomed_runs = [*run_keys, DELETED_RUN]
     kept_keys = {(each.ns_key, each.id) for each in kept}
     replaying = {each.ns_key for each in everything if each.may_replay}
     replaying &= {each.ns_key for each in kept}
-    stamps = [e.stamp for e in everything if e.ns_key in replaying or (e.ns_key, e.id) in kept_keys]
-    known = {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, stamps)}
+    needed = {each.stamp for each in kept} | {e.stamp for e in everything if e.ns_key in replaying}
+    known = {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, needed)}
 
     serves, delta_channels = await _find_ancestors(locked, known, kept_keys, replaying)
-    staying = kept_keys | serves.keys()
-    going = [each for each in everything if (each.ns_key, each.id) not in staying]
-    gone_keys = {(each.ns_key, each.id) for each in going}
+    staying = sorted(kept_keys | serves.keys())
+    stamps = {known[key].stamp for key in staying}
+    going = [each for each in everything if each.stamp not in stamps]
+    namespaces = {ns_key for ns_key, _ in staying}
+    gone_keys = {(each.ns_key, each.id) for each in going if each.ns_key in namespaces}
     survivors = [
         _what_stays(known[key], None if key in kept_keys else serves[key], gone_keys)
-        for key in sorted(staying)
+        for key in staying
     ]
 
+    [deleted] = await locked.fetch(
+        "delete_checkpoints", list(map(str, stamps)), doomed_runs, _joined(serves)
+    )
+    before = await locked.usage()
     await _trim_writes(locked, serves, kept_keys, doomed_runs)
-    await locked.fetch("delete_writes", _joined(gone_keys), doomed_runs, _joined(serves))
-    await locked.fetch("delete_headers", [str(each.stamp) for each in going])
     await _trim_groups(locked, known, survivors, {each.group_id for each in going})
-    await _trim_transcripts(locked, survivors)
+    if before["entries"]:
+        await _trim_transcripts(locked, survivors)
 
-    if going or any(each.serves is not None for each in survivors):
-        await locked.transaction.fetch("note_trim", locked.thread.key, sorted(delta_channels))
-    await locked.fetch("refresh_thread", bool(run_keys))
+    has_trimmed = going or any(each.serves is not None for each in survivors)
+    await locked.fetch("refresh_thread", bool(run_keys), [*delta_channels] if has_trimmed else None)
     after = await locked.usage()
-    return Removed(*(max(before[n] - after[n], 0) for n in ("checkpoints", "writes", "bytes")))
+    names = "checkpoints", "writes", "bytes"
+    return Removed(*(max(n + before[k] - after[k], 0) for k, n in zip(names, deleted, strict=True)))
 
 
 async def _find_ancestors(
@@ -185,8 +189,6 @@ async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> None:
         (ns_key, name): (parent, fork_seq)
         for ns_key, name, parent, fork_seq in await locked.fetch("transcript_forks")
     }
-    if not forks:
-        return
     heads = dict.fromkeys(forks, -1)
     for header in survivors:
         for link in header.manifest.values():

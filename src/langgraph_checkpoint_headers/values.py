@@ -8,13 +8,13 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from msgspec import Struct
-from pydantic import BaseModel
 
 from . import messages
 from .errors import DecodingError, InputTypeError
 from .limits import MAX_VALUE_BYTES, check_size
 
 MSGPACK = "msgpack"
+_NOT_MSGPACK = (type(None), bytes, bytearray)
 Pointer = tuple[str, int]
 
 
@@ -55,7 +55,7 @@ class Codec:
         return Value(tag, bytes(data), isinstance(value, _DeltaSnapshot))
 
     def _dump(self, value: object) -> tuple[str, bytes]:
-        if self._load_fast and isinstance(value, list | dict | _DeltaSnapshot | BaseModel):
+        if self._load_fast and not isinstance(value, _NOT_MSGPACK):
             try:
                 return MSGPACK, messages.dump(value)
             except ormsgpack.MsgpackEncodeError:

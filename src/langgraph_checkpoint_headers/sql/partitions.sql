@@ -29,8 +29,8 @@ SELECT set_config('citus.multi_shard_modify_mode', 'sequential', true),
 -- name: attach_partition
 SELECT {schema}.attach_partition($1, $2)
 
--- name: specialize_readers
-SELECT {schema}.specialize_readers($1)
+-- name: specialize_functions
+SELECT {schema}.specialize_functions($1)
 
 -- name: open_partition
 INSERT INTO {schema}.partitions VALUES ($1, true) ON CONFLICT DO NOTHING

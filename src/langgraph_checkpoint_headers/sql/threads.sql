@@ -12,10 +12,9 @@ thread_key = $1 AND partition_key = $2
 
 -- name: thread_usage
 -- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them.
-SELECT h.checkpoints, w.writes, h.index_bytes, (
-    h.bytes + w.bytes
+SELECT h.checkpoints, w.writes, t.entries, h.index_bytes, (
+    h.bytes + w.bytes + t.bytes
     + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
-    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.transcripts WHERE {of_thread})
 ) AS bytes
 FROM (
     SELECT count(*) FILTER (WHERE serves IS NULL) AS checkpoints,
@@ -25,10 +24,13 @@ FROM (
 ) h, (
     SELECT coalesce(sum(slots), 0) AS writes, coalesce(sum(octet_length(data)), 0) AS bytes
     FROM {schema}.writes WHERE {of_thread}
-) w
+) w, (
+    SELECT count(*) AS entries, coalesce(sum(octet_length(data)), 0) AS bytes
+    FROM {schema}.transcripts WHERE {of_thread}
+) t
 
 -- name: refresh_thread
-SELECT {schema}.refresh_thread($1, $2, $3)
+SELECT {schema}.refresh_thread($1, $2, $3, $4)
 
 -- name: scan_threads
 SELECT thread_key, tenant, thread_id, partition_key, status FROM {schema}.threads
@@ -84,7 +86,7 @@ SELECT now() - $1::interval
 -- name: listed_thread
 SELECT thread_key, thread_id, status, metadata::text, created_at, updated_at FROM {schema}.threads
 WHERE tenant = $1 AND metadata IS NOT NULL
-  AND ($3::text IS NULL OR metadata @> $3::text::jsonb)
+  AND ($3::text IS NULL OR (metadata @> $3::text::jsonb AND metadata <> '{}'))
   AND ($4::timestamptz IS NULL
        OR (active_minute <= $6::bigint AND (updated_at, thread_key) < ($4, $5::uuid)))
 

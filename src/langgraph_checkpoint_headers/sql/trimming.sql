@@ -63,16 +63,24 @@ SELECT group_id, count(*) FROM {schema}.blobs WHERE {of_thread} GROUP BY group_i
 -- name: delete_groups
 DELETE FROM {schema}.blobs WHERE {of_thread} AND (group_id = ANY ($3::text[]::bigint[])) IS TRUE
 
--- name: delete_headers
-DELETE FROM {schema}.headers WHERE {of_thread} AND stamp = ANY ($3::text[]::bigint[])
-
--- name: delete_writes
--- Those of the checkpoints $3, and those of the runs $4 unless they hang on one of $5.
-DELETE FROM {schema}.writes
-WHERE {of_thread} AND (
-    ns_key::text || ' ' || checkpoint_id = ANY ($3::text[])
-    OR (run_key = ANY ($4::text[]::uuid[])
-        AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[])))
+-- name: delete_checkpoints
+-- All but those with the stamps $3, and their writes. Also the writes of the runs $4, unless they
+-- hang on one of $5. Returns how many checkpoints, writes and bytes went.
+WITH gone AS (
+    DELETE FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
+    RETURNING ns_key, checkpoint_id, group_id, serves, octet_length(body) AS bytes
+), their_writes AS (
+    DELETE FROM {schema}.writes
+    WHERE {of_thread} AND (
+        (ns_key, checkpoint_id) IN (SELECT ns_key, checkpoint_id FROM gone)
+        OR (run_key = ANY ($4::text[]::uuid[])
+            AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[])))
+    RETURNING slots, octet_length(data) AS bytes
+)
+SELECT count(*) FILTER (WHERE serves IS NULL),
+       (SELECT coalesce(sum(slots), 0) FROM their_writes),
+       coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM their_writes)
+FROM gone
 
 -- name: transcript_forks
 SELECT ns_key, transcript_id, parent_id, fork_seq FROM {schema}.transcripts
@@ -91,8 +99,3 @@ UPDATE {schema}.transcripts
 SET data = substr($6::bytea, ($5::text::jsonb->seq::text->0)::integer + 1,
                   ($5::text::jsonb->seq::text->1)::integer)
 WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0
-
--- name: note_trim
-UPDATE {schema}.threads
-SET trimmed_channels = ARRAY(SELECT DISTINCT unnest(trimmed_channels || $2::text[]))
-WHERE thread_key = $1

@@ -20,9 +20,10 @@ _FUNCTIONS = (
     "write",
     "read",
     *(f"read_{what}_0" for what in _READERS),
-    "specialize_readers",
+    "specialize_functions",
     "refresh_thread",
     "delete_thread",
+    "delete_rows_0",
     "attach_partition",
     "drop_partition",
 )

@@ -7,7 +7,7 @@ DECLARE
     -- In the order in which writers lock them.
     parents text[] := ARRAY['blobs', 'headers', 'transcripts', 'writes'];
     parent text;
-    reader text;
+    specialized text;
 BEGIN
     -- Long enough to outwait autovacuum. Writers are not in the way of these locks.
     SET LOCAL lock_timeout = '3s';
@@ -30,12 +30,12 @@ BEGIN
     FOREACH parent IN ARRAY parents LOOP
         EXECUTE format('DROP TABLE %I', parent || '_' || part);
     END LOOP;
-    FOR reader IN
+    FOR specialized IN
         SELECT proname FROM pg_proc
-        WHERE proname ~ ('^read_[a-z]+_' || part || '$')
+        WHERE proname ~ ('^(read_[a-z]+|delete_rows)_' || part || '$')
           AND pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
     LOOP
-        EXECUTE format('DROP FUNCTION %I', reader);
+        EXECUTE format('DROP FUNCTION %I', specialized);
     END LOOP;
     DELETE FROM partitions WHERE partition_key = part;
     RETURN true;

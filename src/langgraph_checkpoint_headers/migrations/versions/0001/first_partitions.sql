@@ -1,4 +1,4 @@
-REVOKE ALL ON FUNCTION attach_partition, drop_partition, specialize_readers FROM PUBLIC;
+REVOKE ALL ON FUNCTION attach_partition, drop_partition, specialize_functions FROM PUBLIC;
 
 INSERT INTO partitions (partition_key, is_open)
 SELECT (floor(extract(epoch FROM now()) / partition_seconds) + ahead) * partition_seconds, true
@@ -7,4 +7,4 @@ FROM settings, generate_series(0, 2) ahead;
 SELECT attach_partition(parent, partition_key)
 FROM partitions, unnest(ARRAY['blobs', 'headers', 'transcripts', 'writes']) parent;
 
-SELECT specialize_readers(partition_key) FROM partitions;
+SELECT specialize_functions(partition_key) FROM partitions;

@@ -1,7 +1,7 @@
 -- Read from one thread with the reader `what`. Each row says what it is in `info`.
 --
 -- A plan that is cached for any partition locks them all, and one that is not cached costs more
--- than the read. So each partition has its own copy of each reader: see `specialize_readers`.
+-- than the read. So each partition has its own copy of each reader: see `specialize_functions`.
 CREATE FUNCTION read(key uuid, what text, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off

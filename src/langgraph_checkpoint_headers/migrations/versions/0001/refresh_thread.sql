@@ -1,6 +1,7 @@
 -- Bring a locked thread's row up to date, after its rows were changed by other means than
--- `write`. With `is_rewound`, runs under way lose their place.
-CREATE FUNCTION refresh_thread(key uuid, part bigint, is_rewound boolean)
+-- `write`. With `is_rewound`, runs under way lose their place. `trimmed` is null, or if history
+-- was removed the DeltaChannels that were seen in it.
+CREATE FUNCTION refresh_thread(key uuid, part bigint, is_rewound boolean, trimmed text[])
 RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom_plan
 AS $$
@@ -23,7 +24,9 @@ BEGIN
         written_id = written, halted_id = halted, status = new_status, epoch = epoch + 1,
         tip_id = CASE WHEN is_rewound THEN head ELSE tip_id END,
         writer = CASE WHEN NOT is_rewound THEN writer END,
-        seq = seq + is_rewound::integer
+        seq = seq + is_rewound::integer,
+        trimmed_channels = CASE WHEN trimmed IS NULL THEN trimmed_channels
+                                ELSE ARRAY(SELECT DISTINCT unnest(trimmed_channels || trimmed)) END
     WHERE thread_key = key;
 END
 $$

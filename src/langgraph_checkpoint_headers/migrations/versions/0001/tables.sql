@@ -54,7 +54,7 @@ CREATE INDEX threads_by_activity ON threads (tenant, status, active_minute);
 
 CREATE INDEX threads_by_partition ON threads (partition_key);
 
-CREATE INDEX threads_by_metadata ON threads USING gin (metadata jsonb_path_ops);
+CREATE INDEX threads_by_metadata ON threads USING gin (metadata jsonb_path_ops) WHERE metadata <> '{}';
 
 CREATE TABLE headers (
     thread_key uuid NOT NULL,
