@@ -16,6 +16,7 @@ from psycopg_pool import AsyncConnectionPool
 from rich.filesize import decimal
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
+from tests.support.databases import own_database
 
 from .floor import FloorSaver
 
@@ -50,18 +51,11 @@ class Bench:
     @asynccontextmanager
     async def database(self):
         """An empty database with the tables of both savers."""
-        name = new_id().replace("-", "_")
-        url = f"{self.server_url.rpartition('/')[0]}/{name}"
-        admin = await asyncpg.connect(self.server_url)
-        await admin.execute(f"CREATE DATABASE {name}")
-        try:
+        async with own_database(self.server_url) as url:
             for kind in (AsyncHeaderSaver, AsyncPostgresSaver):
                 async with kind.from_conn_string(url) as saver:
                     await saver.setup()
             yield url
-        finally:
-            await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
-            await admin.close()
 
     def heading(self, title, *columns):
         self._heading = title, columns or ("official", "ours", "ratio", "floor")

@@ -4,10 +4,12 @@ import re
 import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, DatabaseError, citus
+from langgraph_checkpoint_headers.schema import REVISION
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, grow, on, pages, put, values
-from tests.support.commands import as_json, command
+from tests.support.commands import ROOT, alembic, as_json, command
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
+from tests.support.partitions import only_partition_began
 
 
 @pytest.mark.single_server
@@ -106,3 +108,39 @@ async def test_worker_is_added_and_shards_rebalanced_under_running_agents(saver,
             count
         )
         assert len([each async for each in saver.alist_headers(thread(name))]) == 3 * count
+
+
+LATER_REVISION = """
+from langgraph_checkpoint_headers.migrations.environment import execute, execute_file
+from pathlib import Path
+
+revision, down_revision = "9999", {head!r}
+
+def upgrade():
+    execute("ALTER TABLE headers ADD note text")
+    execute("ALTER TABLE threads ADD note text")
+    for name in ("write", "read_checkpoint_0"):
+        text = Path({functions!r}, name + ".sql").read_text()
+        execute(text.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
+    execute("SELECT specialize_functions(partition_key) FROM partitions")
+"""
+
+
+async def test_later_revision_and_new_partitions_keep_working(url, schema, saver, other, tmp_path):
+    """On a cluster too, when the suite is given one."""
+    versions = ROOT / "src/langgraph_checkpoint_headers/migrations/versions"
+    later = LATER_REVISION.format(head=REVISION, functions=str(versions / "0001"))
+    (tmp_path / "9999_later.py").write_text(later)
+    (tmp_path / "alembic.ini").write_text(
+        (ROOT / "alembic.ini")
+        .read_text()
+        .replace("%(here)s", str(ROOT))
+        .replace(str(versions), f"{versions}\n    {tmp_path}")
+    )
+    head = (await grow(saver, 3))[-1]
+    done = alembic(url, schema, "-c", str(tmp_path / "alembic.ini"), "upgrade", "head")
+    assert done.returncode == 0 and "9999" in done.stderr, done.stdout + done.stderr
+    head = await put(saver, head, {"log": pages(4)})
+    await only_partition_began(saver, days_ago=1)
+    await put(saver, head, {"log": pages(5)})
+    assert await values(other, on()) == {"log": pages(5)}

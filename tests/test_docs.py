@@ -1,9 +1,6 @@
 import ast
 import re
-import secrets
-from urllib.parse import urlsplit
 
-import asyncpg
 import pytest
 
 import langgraph_checkpoint_headers as package
@@ -11,6 +8,7 @@ from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.cli.app import app
 from tests.support import graphs
 from tests.support.commands import ROOT
+from tests.support.databases import own_database
 from tests.support.official import open_official
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,25 +19,15 @@ def samples_of(page):
     return [re.sub(f"^{indent}", "", code, flags=re.MULTILINE) for indent, code in found]
 
 
-@pytest.fixture
-async def own_database(url):
-    """The samples use the default schema."""
-    name = f"docs_{secrets.token_hex(4)}"
-    connection = await asyncpg.connect(url)
-    await connection.execute(f"CREATE DATABASE {name}")
-    yield urlsplit(url)._replace(path=name).geturl()
-    await connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
-    await connection.close()
-
-
 @pytest.mark.parametrize("page", list(filter(samples_of, PAGES)), ids=lambda page: page.name)
-async def test_samples_run(page, own_database):
+async def test_samples_run(page, url):
     async with (
-        AsyncHeaderSaver.from_conn_string(own_database) as saver,
-        open_official(own_database),
+        own_database(url) as own,
+        AsyncHeaderSaver.from_conn_string(own) as saver,
+        open_official(own),
     ):
         await saver.setup()
-        names = {"url": own_database, "old_url": own_database, "saver": saver}
+        names = {"url": own, "old_url": own, "saver": saver}
         names |= {"builder": graphs.echo(None).builder, "OLD_KEY": b"o" * 32, "NEW_KEY": b"n" * 32}
         for sample in samples_of(page):
             code = compile(sample, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

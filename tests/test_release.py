@@ -1,12 +1,21 @@
+import gzip
 import json
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 
+import asyncpg
 import pytest
 from uv import find_uv_bin
 
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers.migrations import environment
+from tests.released import FIXTURES, SCHEMA, read_everything
+from tests.support import graphs
+from tests.support.checkpoints import encrypting
 from tests.support.commands import ROOT
+from tests.support.databases import own_database
 
 
 @pytest.mark.timeout(900)
@@ -31,3 +40,27 @@ def test_wheel_built_from_the_sdist_migrates_and_runs_the_demo(url, empty_schema
     run(*install, f"{wheel}[demo]")
     assert json.loads(run(program, "demo", "--turns", "5", "--json"))["messages"] == 20
     shutil.rmtree(tmp_path / ".venv")
+
+
+@pytest.mark.parametrize("revision", environment.revisions())
+async def test_what_a_release_stored_upgrades_reads_and_goes_on(url, revision):
+    def unpacked(suffix):
+        return gzip.decompress((FIXTURES / f"release_{revision}.{suffix}.gz").read_bytes()).decode()
+
+    async with (
+        own_database(url) as restored,
+        AsyncHeaderSaver.from_conn_string(restored, schema=SCHEMA) as saver,
+        AsyncHeaderSaver.from_conn_string(restored, schema=SCHEMA, serde=encrypting()) as encrypted,
+    ):
+        connection = await asyncpg.connect(restored)
+        await connection.execute(unpacked("sql"))
+        await connection.close()
+        await saver.setup()
+        savers = saver, encrypted.for_tenant("encrypted")
+        assert await read_everything(*savers) == json.loads(unpacked("json"))
+
+        await saver.amaintain(ttl=timedelta(days=36_500))
+        await saver.aprune(["deltas"])
+        for name in ("deltas", "hidden ancestors"):
+            final = await graphs.turns(graphs.echo(saver, graphs.TwoDeltas), 1, graphs.thread(name))
+            assert (len(final["log"]), final["rare"]) == (18, ["once"])

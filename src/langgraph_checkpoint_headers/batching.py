@@ -13,8 +13,8 @@ from .limits import MIB
 _MAX_CALLS = 500
 _MAX_BYTES = 16 * MIB
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
-# LangGraph puts a step's checkpoint this many turns of the loop after its last task's writes.
-_TURNS_TO_PUT = 6
+# LangGraph makes a put within this many turns of the loop after the writes or put before it.
+_TURNS_TO_PUT = 3
 
 Outcome = tuple[Reply, str | None]
 _Waiting = tuple[Request, "asyncio.Future[Outcome]"]

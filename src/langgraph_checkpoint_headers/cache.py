@@ -14,10 +14,10 @@ from .limits import MIB
 
 DEFAULT_BYTES = 64 * MIB
 # What the Python objects around the bytes take, rounded up.
-_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD = 1_500, 600
+_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD = 3_000, 700
 
 
-class Cached(Struct, frozen=True):
+class Cached(Struct, frozen=True, gc=False):
     header: Header
     state: State
     epoch: int | None

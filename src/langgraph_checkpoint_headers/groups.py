@@ -45,7 +45,7 @@ class Held(Struct, frozen=True, gc=False):
     cost: int
 
 
-class State(Struct, frozen=True):
+class State(Struct, frozen=True, gc=False):
     group_id: int
     channels: dict[str, Held]
     dormant: dict[str, Held] = {}

@@ -27,7 +27,7 @@ _EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_
 decode_manifest = msgspec.json.Decoder(dict[str, Link]).decode
 
 
-class Header(Struct, frozen=True):
+class Header(Struct, frozen=True, gc=False):
     namespace: str
     ns_key: int
     id: str

@@ -25,7 +25,6 @@ class Outline(Struct, frozen=True, gc=False):
 
     ns_key: int
     id: str
-    parent_id: str | None
     stamp: int
     group_id: int
     is_removed: bool

@@ -125,6 +125,13 @@ async def test_write_missing_from_the_middle_of_a_history_is_repaired(saver, old
     assert (await state_of(delta(ShadowSaver(old, saver, read_from))))[0]["log"] == log_of(2)
 
 
+async def test_value_that_only_the_unread_side_refuses_does_not_fail_the_call(saver, old):
+    shadow = ShadowSaver(old, saver, "old")
+    await put(shadow, on(), {"large": 2**70})
+    assert shadow.failures == 1
+    assert await values(ShadowSaver(old, saver, "new"), on()) == {"large": 2**70}
+
+
 async def test_unknown_thread_is_not_served_as_empty_while_the_old_saver_is_down(breakable, old):
     await turns(delta(old), 1)
     shadow = await breakable("new")

@@ -114,6 +114,8 @@ def _migrate(connection: Connection | None, quoted: str) -> None:
     )
     with context.begin_transaction():
         execute(schema.MIGRATION_LOCK)
+        # Lets Citus alter tables and functions in one transaction. Elsewhere it means nothing.
+        execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
         # The name stands only in the search path, so no revision has to quote it.
         execute(f"SET LOCAL search_path = {quoted}")
         # Not IF NOT EXISTS, which needs the right to create schemas even when this one exists.

@@ -1,7 +1,3 @@
--- name: thread_facts
-SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed
-FROM {schema}.threads WHERE thread_key = $1
-
 -- name: fingerprint
 -- See `official_fingerprint`. Two savers prune differently, so a pruned thread ($3) is compared
 -- from its oldest checkpoint on. $4 is the namespace of reminders.

@@ -7,6 +7,10 @@ SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
 -- name: claim_thread
 SELECT {locked_columns} FROM {schema}.claim_thread($1, $2, $3)
 
+-- name: thread_facts
+SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed
+FROM {schema}.threads WHERE thread_key = $1
+
 -- name: of_thread
 thread_key = $1 AND partition_key = $2
 

@@ -2,7 +2,7 @@
 -- JSON object. A join could be planned for a small thread, and take quadratic time on a huge one.
 
 -- name: outline
-SELECT ns_key, checkpoint_id, parent_id, stamp, group_id, serves IS NOT NULL,
+SELECT ns_key, checkpoint_id, stamp, group_id, serves IS NOT NULL,
        coalesce(created_at > now() - $3::interval, false),
        coalesce(run_key = ANY ($4::text[]::uuid[]), false),
        predates_v4 OR serves IS NOT NULL OR strpos(manifest::text, ',true') > 0

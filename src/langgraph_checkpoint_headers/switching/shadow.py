@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
@@ -21,7 +22,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 from .. import prune, runs, threads
 from ..blocking import blocking, blocking_iterator
 from ..database import Database, Transaction
-from ..errors import InputTypeError, InvalidInputError, TransferError
+from ..errors import HeaderSaverError, InputTypeError, InvalidInputError, TransferError
 from ..interface import BaseHeaderSaver
 from ..keys import Thread, checkpoint_id_of, make_config
 from ..limits import check_names
@@ -144,17 +145,17 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        put = Put(
-            self.new._scope, config, checkpoint, metadata, new_versions, is_copy=self._reads_old
-        )
+        scope = self.new._scope
+        arguments = scope, config, checkpoint, metadata, new_versions
+        put = self._serialized(partial(Put, *arguments, is_copy=self._reads_old))
 
         def to_old() -> Awaitable[RunnableConfig]:
             given = checkpoint.copy()
             if not self._reads_old:  # By now a node may have changed the caller's objects.
-                given["channel_values"] = put.values_as_serialized()
+                given["channel_values"] = put().values_as_serialized()
             return self._call_old("put", _as_text(config), given, metadata, new_versions)
 
-        return await self._write(config, to_old, put.commit)
+        return await self._write(config, to_old, lambda: put().commit())
 
     async def aput_writes(
         self,
@@ -163,15 +164,24 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        put = PutWrites(
-            self.new._scope, config, writes, task_id, task_path, is_copy=self._reads_old
-        )
+        arguments = self.new._scope, config, writes, task_id, task_path
+        put = self._serialized(partial(PutWrites, *arguments, is_copy=self._reads_old))
 
         def to_old() -> Awaitable[None]:
-            given = writes if self._reads_old else put.writes_as_serialized()
+            given = writes if self._reads_old else put().writes_as_serialized()
             return self._call_old("put_writes", _as_text(config), given, task_id, task_path)
 
-        await self._write(config, to_old, put.commit)
+        await self._write(config, to_old, lambda: put().commit())
+
+    @staticmethod
+    def _serialized(serialize: Callable[[], T]) -> Callable[[], T]:
+        """Serialize now, but fail only when it is our side's turn to be written."""
+        outcome: Future[T] = Future()
+        try:
+            outcome.set_result(serialize())
+        except HeaderSaverError as error:
+            outcome.set_exception(error)
+        return outcome.result
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.aprune([thread_id], strategy="delete")

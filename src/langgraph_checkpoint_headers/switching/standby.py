@@ -27,7 +27,11 @@ class Standby:
         """Raise `TransferError` if it fails or is late."""
         if self._late:  # One run has waited in vain, and the rest need not.
             raise TransferError(f"The {self._name} saver has not answered an earlier call.")
-        task = asyncio.ensure_future(work(*args))
+
+        async def run() -> T:
+            return await work(*args)
+
+        task = asyncio.create_task(run())
         task.add_done_callback(self._forget)
         if not (await asyncio.wait([task], timeout=self._timeout))[0]:
             self._late.add(task)
