@@ -7,7 +7,7 @@ from langgraph.types import Command
 
 from langgraph_checkpoint_headers import CheckpointRemovedError, HeaderSaver, ThreadConflictError
 from tests.support import graphs
-from tests.support.checkpoints import listed, row_counts
+from tests.support.checkpoints import listed, on, put, row_counts
 from tests.support.graphs import DURABILITIES, SCRIPTS, echo, log_of, play, state_of, thread, turns
 
 
@@ -89,6 +89,26 @@ async def test_of_many_runs_at_once_no_turn_that_succeeded_is_lost(strict, open_
     assert {type(each) for each in results} == {dict, ThreadConflictError}
     log = (await state_of(echo(strict)))[0]["log"]
     assert all(each["log"][-2] in log for each in results if type(each) is dict)
+
+
+async def test_second_look_does_not_excuse_a_put_on_a_parent_that_is_stale(strict, other):
+    parent = await put(strict, on(), {"n": 1})
+    await strict.aget_tuple(on())
+    await put(other, parent, {"n": 2})
+    await strict.aget_tuple(on())
+    with pytest.raises(ThreadConflictError):
+        await put(strict, parent, {"n": 3})
+
+
+async def test_delta_put_is_refused_if_a_delete_took_its_parents_writes(saver, other):
+    first = await put(saver, on(), {"log": []})
+    await saver.aget_tuple(on())
+    await saver.aput_writes(on(checkpoint_id="z1"), [("log", ["lost"])], "task")
+    await other.adelete_thread("t")
+    snapshot = await put(saver, first, {"log": []}, id="z1")
+    counters = {"counters_since_delta_snapshot": {"log": [1, 1]}}
+    with pytest.raises(CheckpointRemovedError):
+        await put(saver, snapshot, {}, counters, "z2", channel_versions={"log": 2})
 
 
 async def test_two_resumes_of_one_interrupt_do_not_both_succeed(strict, open_saver):

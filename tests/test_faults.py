@@ -263,13 +263,14 @@ async def test_damaged_blob_is_named_and_harms_nothing_else(saver, other, sql, d
 @pytest.mark.parametrize(
     "damage",
     [
+        "UPDATE blobs SET data = set_byte(data, 4, get_byte(data, 4) # 1)",
         "UPDATE headers SET body = set_byte(body, 20, get_byte(body, 20) # 1)",
         "UPDATE headers SET manifest = '{}'",
         "UPDATE writes SET data = set_byte(data, 20, get_byte(data, 20) # 1)",
     ],
 )
-async def test_damaged_header_or_write_is_an_error(saver, other, sql, damage):
-    await saver.aput_writes(await put(saver, on(), {"n": 1}), [("x", "a value")], "task")
+async def test_flipped_bit_in_any_row_is_an_error(saver, other, sql, damage):
+    await saver.aput_writes(await put(saver, on(), {"n": "text"}), [("x", "a value")], "task")
     await sql.execute(damage)
     with pytest.raises(DamagedDataError, match="thread 't'"):
         await other.aget_tuple(on())

@@ -266,6 +266,24 @@ async def test_fork_from_a_pruned_checkpoint_is_whole_or_refused(
         vars(saver).pop(moment, None)
 
 
+async def test_put_on_an_ancestor_that_lost_one_of_two_delta_channels_is_refused(saver):
+    graph = echo(saver, graphs.TwoDeltas)
+    await graph.ainvoke({"log": ["a"], "rare": ["once"]}, thread())
+    await turns(graph, 5)
+    child = (await listed(saver.alist(thread())))[-4]
+    await saver.aprune(["t"])
+    with pytest.raises(CheckpointRemovedError):
+        await saver.aput(child.parent_config, child.checkpoint | {"id": "z"}, child.metadata, {})
+
+
+async def test_update_that_names_no_delta_channel_is_refused_on_a_pruned_parent(saver):
+    await turns(echo(saver, graphs.DeltaLog), 8)
+    child = (await listed(saver.alist(thread())))[-4]
+    await saver.aprune(["t"])
+    with pytest.raises(CheckpointRemovedError):
+        await saver.aput(child.parent_config, child.checkpoint | {"id": "z"}, {}, {})
+
+
 async def test_history_and_transcript_of_a_pruned_checkpoint_raise(saver):
     await turns(echo(saver, graphs.DeltaLog), 2)
     await play(graphs.transcript, saver, thread("u"))

@@ -9,7 +9,6 @@ from langgraph.types import interrupt
 from . import corpus
 
 _QUESTION, _FILE, _ANSWER = 300, 3_200, 1_400
-TEXT_PER_TURN = _QUESTION + _FILE + _ANSWER
 NEEDS_APPROVAL = "needs approval"
 
 

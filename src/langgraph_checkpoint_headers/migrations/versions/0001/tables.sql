@@ -20,7 +20,7 @@ CREATE TABLE threads (
     partition_key bigint NOT NULL,
     -- Random, so it tells a thread from an earlier one of the same id.
     generation bigint NOT NULL,
-    -- Changes when a header is replaced or removed. Until then, a writer's cached parent stands.
+    -- Changes when rows are removed or rewritten. Until then, a writer's cached parent stands.
     epoch bigint NOT NULL,
     created_at timestamptz NOT NULL,
     -- Indexed in place of updated_at, so that most updates touch no index.

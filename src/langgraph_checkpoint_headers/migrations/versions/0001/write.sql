@@ -10,7 +10,7 @@ AS $$
 DECLARE
     thread threads;
     first_seq bigint;
-    first_epoch bigint;
+    known_epoch bigint;
     parent text;
     first_put timestamptz;
     call jsonb;
@@ -32,7 +32,7 @@ BEGIN
     END IF;
     part := thread.partition_key;
     first_seq := thread.seq;
-    first_epoch := thread.epoch;
+    known_epoch := thread.epoch;
 
     FOR i IN 0 .. jsonb_array_length(batch->'calls') - 1 LOOP
         call := batch->'calls'->i;
@@ -105,7 +105,7 @@ BEGIN
                 -- A retry that finds its own header has succeeded.
                 IF (find_header(key, part, ns, id)).stamp = (call->'stamp')::bigint THEN
                     refusals := refusals || NULL::text;
-                    first_epoch := NULL;  -- It may have been moved to another group since.
+                    known_epoch := NULL;  -- It may have been moved to another group since.
                     CONTINUE;
                 END IF;
             ELSE
@@ -127,7 +127,6 @@ BEGIN
                             ' AND ns_key = $3 AND checkpoint_id = $4'
                             ' RETURNING CASE WHEN $5 = $4 THEN parent_id ELSE $5 END, created_at'
                     INTO parent, first_put USING key, part, ns, id, parent;
-                    thread.epoch := thread.epoch + 1;
                 END LOOP;
                 first_put := NULL;
 
@@ -190,7 +189,7 @@ BEGIN
         END IF;
         thread.active_minute := floor(extract(epoch FROM thread.updated_at) / 60);
         UPDATE threads SET
-            epoch = thread.epoch, seq = thread.seq, writer = thread.writer,
+            seq = thread.seq, writer = thread.writer,
             created_at = thread.created_at, updated_at = thread.updated_at,
             active_minute = thread.active_minute, head_id = thread.head_id,
             head_token = thread.head_token, head_has_work = thread.head_has_work,
@@ -198,6 +197,6 @@ BEGIN
             status = thread.status, is_copy = thread.is_copy, metadata = thread.metadata
         WHERE thread_key = key;
     END IF;
-    RETURN json_build_array(thread.generation, first_epoch, refusals);
+    RETURN json_build_array(thread.generation, known_epoch, refusals);
 END
 $$
