@@ -6,7 +6,7 @@ ARGS ?=
 # With no PgBouncer on PATH, unpack Debian's into the cache. That needs no root.
 CACHED_PGBOUNCER := .cache/pgbouncer/run
 PGBOUNCER ?= $(or $(shell command -v pgbouncer),$(if $(shell command -v apt-get),$(CACHED_PGBOUNCER)))
-WITH_PGBOUNCER = $(if $(PGBOUNCER),--pgbouncer=$(abspath $(PGBOUNCER)))
+WITH_PGBOUNCER = $(shell test -x "$(PGBOUNCER)" && echo --pgbouncer=$(PGBOUNCER))
 
 .PHONY: demo test pytest lint test-upstream stress fuzz bench
 
@@ -16,7 +16,7 @@ demo: .venv/has-demo
 test: lint pytest
 
 pytest: .venv/has-dev $(PGBOUNCER)
-	$(BIN)/pytest -n auto $(WITH_PGBOUNCER) $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses=4 $(WITH_PGBOUNCER) $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -45,4 +45,4 @@ $(BIN)/uv:
 	touch $@
 
 $(CACHED_PGBOUNCER):
-	sh tests/support/unpack_pgbouncer.sh .cache/pgbouncer
+	-sh tests/support/unpack_pgbouncer.sh .cache/pgbouncer

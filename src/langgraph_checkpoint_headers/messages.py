@@ -177,7 +177,7 @@ def loader(serde: jsonplus.JsonPlusSerializer) -> Callable[[bytes], Any]:
             return _DeltaSnapshot(load(data)) if code == _SNAPSHOT else load_other(code, data)
         try:
             dumped = _decode(data)
-        except (ValueError, TypeError, OverflowError, RecursionError):
+        except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
             return load_other(code, data)
         fields = asdict(dumped.fields)
         if type(dumped) is _AI:
