@@ -89,12 +89,15 @@ async def sizes(bench):
     bench.heading("Disk, and WAL", "official", "ours", "ratio", "official", "ours", "ratio")
     for title, work, _ in RUNS:
         if title != "5-turn chat" and bench.wants(f"{title}, size"):
-            async with bench.database() as url, contenders(url) as savers:
-                await race(savers, w.chat(2), 1)  # A new database logs its catalog at first use.
-                official, ours = [
-                    await footprint(url, work(savers[name], new_id())) for name in (SINGLE, OURS)
-                ]
+            official, ours = [await _footprint(bench, work, name) for name in (SINGLE, OURS)]
             bench.sized_row(title, *zip(official, ours, strict=True))
+
+
+async def _footprint(bench, work, name):
+    """In a database of its own, so that no vacuum of the other's tables adds to its WAL."""
+    async with bench.database() as url, contenders(url) as savers:
+        await w.chat(2)(savers[name], new_id())  # A new database logs its catalog at first use.
+        return await footprint(url, work(savers[name], new_id()))
 
 
 async def _row(bench, title, work, repeats, url, **options):
