@@ -93,6 +93,13 @@ async def test_dry_run_changes_nothing_and_returns_what_a_real_one_does(saver, s
     assert min(foreseen.checkpoints, foreseen.writes, foreseen.bytes) > 0
 
 
+@pytest.mark.parametrize("script", [graphs.nested_subgraphs, graphs.deltas, graphs.transcript])
+async def test_counts_are_what_the_thread_held_less_what_it_holds(saver, script):
+    await play(script, saver)
+    held = await saver.aprune(["t"], strategy="delete", dry_run=True)
+    assert await saver.aprune(["t"]) + await saver.aprune(["t"], strategy="delete") == held
+
+
 async def test_keep_and_older_than_keep_more(saver, other, sql):
     configs = await grow(saver, 8)
     await sql.execute(

@@ -54,10 +54,7 @@ async def test_unfinished_threads_are_spared_unless_asked_for(saver, sql):
     assert len((await saver.amaintain(ttl=TTL, include_unfinished=True)).expired) == 2
 
 
-@pytest.mark.parametrize("in_old_partition", [False, True])
-async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch, in_old_partition):
-    if in_old_partition:
-        await only_partition_began(saver, days_ago=90)
+async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch):
     head = await put(saver, on(), {"n": 1})
     await age(sql, ["t"], 31)
     expire = retention._expire
@@ -69,6 +66,18 @@ async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch, 
     monkeypatch.setattr(retention, "_expire", wake_first)
     assert (await saver.amaintain(ttl=TTL)).expired == []
     assert await values(saver, on()) == {"n": 2}
+
+
+async def test_thread_whose_write_is_in_flight_stays_while_its_partition_goes(saver, other, sql):
+    await only_partition_began(saver, days_ago=90)
+    await put(saver, on(), {"n": 1})
+    await age(sql, ["t"], 31)
+    async with sql.transaction():
+        await age(sql, ["t"], 0)
+        maintenance = asyncio.create_task(other.amaintain(ttl=TTL))
+        assert not (await asyncio.wait([maintenance], timeout=0.5))[0]
+    assert (await maintenance).expired == []
+    assert await values(saver, on()) == {"n": 1}
 
 
 @pytest.fixture
@@ -117,7 +126,7 @@ async def test_two_maintenances_at_once_both_succeed(saver, other, sql, neglecte
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(partitions, "create"), (retention, "_expire"), (threads, "lock"), (partitions, "drop")],
+    [(partitions, "create"), (partitions, "evacuate"), (threads, "lock"), (partitions, "drop")],
 )
 async def test_maintenance_is_safe_to_kill(saver, other, sql, neglected, monkeypatch, module, step):
     original = getattr(module, step)

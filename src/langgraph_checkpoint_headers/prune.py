@@ -56,24 +56,23 @@ async def prune(
 async def keep_latest(
     locked: Locked, keep: int = 1, older_than: timedelta | None = None
 ) -> Removed:
-    everything = await trimming.outline(locked, older_than)
-    return await trimming.trim(locked, everything, _latest(everything, keep))
-
-
-def _latest(everything: list[Outline], keep: int) -> list[Outline]:
-    namespaces = {}
-    for ns_key, stored in groupby(everything, lambda each: each.ns_key):
-        listed = [each for each in stored if not each.is_removed]
-        namespaces[ns_key] = listed[:keep] + [each for each in listed[keep:] if each.is_young]
+    roots = await trimming.outline(locked, older_than, ns_keys=[ROOT_KEY])
+    kept = _latest(roots, keep)
     # Only a root that is stored can go: a call may commit before the checkpoint it started from.
-    going_roots = {each.id for each in everything if each.ns_key == ROOT_KEY}
-    going_roots -= {each.id for each in namespaces.get(ROOT_KEY, ())}
-    return [
-        each
-        for kept in namespaces.values()
-        for each in kept
-        if each.is_young or kept[0].call_root not in going_roots
-    ]
+    going_roots = {each.id for each in roots} - {each.id for each in kept}
+    ns_keys = await locked.fetch("subgraphs_that_may_stay", older_than, [*going_roots])
+    others = []
+    if ns_keys:
+        others = await trimming.outline(locked, older_than, ns_keys=(row[0] for row in ns_keys))
+    for _, namespace in groupby(others, lambda each: each.ns_key):
+        latest = _latest(namespace, keep)
+        kept += [each for each in latest if each.is_young or latest[0].call_root not in going_roots]
+    return await trimming.trim(locked, roots + others, kept)
+
+
+def _latest(namespace: Iterable[Outline], keep: int) -> list[Outline]:
+    listed = [each for each in namespace if not each.is_removed]
+    return listed[:keep] + [each for each in listed[keep:] if each.is_young]
 
 
 async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:

@@ -11,6 +11,7 @@ from .directory import STATUSES
 from .errors import InvalidInputError
 from .keys import NO_TENANT
 from .limits import check_duration
+from .statements import as_texts
 from .store import Scope
 from .workload import batches
 
@@ -62,27 +63,31 @@ async def maintain(
         report.created = list(map(partitions.began, missing))
         for key in () if dry_run else missing:
             await partitions.create(database, key)
-        old = await database.fetch("old_partitions", idle_since, width, list(map(str, missing)))
+        old = await database.fetch("old_partitions", idle_since, width, as_texts(missing))
         closed = [row[0] for row in old]
         if closed and not dry_run:
-            await database.fetch("close_partitions", list(map(str, closed)))
+            await database.fetch("close_partitions", as_texts(closed))
 
-    expired_there = 0
+    expired: list[Row] = []
     if idle_since is not None:
         statuses: list[str] = [*STATUSES] if include_unfinished else _FINISHED
+        if closed and not dry_run:
+            # There the thread's own row is enough: the rest goes with the partition. In an open
+            # one, a new thread of the same id would bring those rows back.
+            arguments = as_texts(closed), idle_since, statuses
+            expired += await database.transact(lambda t: t.fetch("forget_threads", *arguments))
         async for page in threads.scan(database, None if is_root else scope.tenant, idle_since):
             due = [row for row in page if row["status"] in statuses]
             report.spared += len(page) - len(due)
-            for row in due if dry_run else await _expire(scope, due, closed, idle_since, statuses):
-                report.expired.append(row["thread_id"])
-                report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(
-                    row["thread_id"]
-                )
-                expired_there += row["partition_key"] in closed
+            expired += due if dry_run else await _expire(scope, due, idle_since, statuses)
+    for row in expired:
+        report.expired.append(row["thread_id"])
+        report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(row["thread_id"])
 
     if dry_run and closed:
-        [[living]] = await database.fetch("count_threads_in", list(map(str, closed)))
-        report.moved, report.dropped = living - expired_there, list(map(partitions.began, closed))
+        [[living]] = await database.fetch("count_threads_in", as_texts(closed))
+        report.moved = living - sum(row["partition_key"] in closed for row in expired)
+        report.dropped = list(map(partitions.began, closed))
     for key in () if dry_run else closed:
         report.moved += await partitions.evacuate(scope, key)
         # Whatever held up one drop would hold up the rest, and each try makes agents wait.
@@ -92,21 +97,13 @@ async def maintain(
 
 
 async def _expire(
-    scope: Scope, due: list[Row], closed: list[int], idle_since: datetime, statuses: list[str]
+    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str]
 ) -> list[Row]:
     """Delete those that are still idle, and return them."""
-    database = scope.store.database
     by_key = {row["thread_key"].hex: row for row in due}
-    # In a closed partition the thread's own row is enough: the rest goes with the partition.
-    # In an open one, a new thread of the same id would bring those rows back.
-    shelved = [key for key, row in by_key.items() if row["partition_key"] in closed]
-    others = [key for key, row in by_key.items() if row["partition_key"] not in closed]
     gone: set[str] = set()
-    if shelved:
-        arguments = shelved, idle_since, statuses, list(map(str, closed))
-        gone.update(row[0].hex for row in await database.fetch("forget_threads", *arguments))
-    for some in batches(others, _DELETES_PER_TRANSACTION):
+    for some in batches(by_key, _DELETES_PER_TRANSACTION):
         delete = partial(threads.delete_keys, keys=some, idle_since=idle_since, statuses=statuses)
-        gone.update(await database.transact(delete))
+        gone.update(await scope.store.database.transact(delete))
     scope.store.cache.forget(gone)
     return [row for key, row in by_key.items() if key in gone]

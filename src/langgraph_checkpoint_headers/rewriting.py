@@ -1,6 +1,6 @@
 """Reads a locked thread's rows and writes them again: smaller, or under another key."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from .database import Transaction
 from .groups import Plan, State
 from .headers import Header
 from .keys import Address, Thread
-from .statements import as_json
+from .statements import as_json, as_texts
 from .store import Scope
 from .tasks import TaskWrites
 from .threads import Locked
@@ -28,9 +28,10 @@ class StoredWrites(Struct, frozen=True):
     writes: TaskWrites
 
 
-async def headers_of(locked: Locked, stamps: Iterable[int] | None = None) -> list[Header]:
-    """The headers with these stamps, or all, by namespace and id."""
-    found = await locked.fetch("read_headers", stamps if stamps is None else list(map(str, stamps)))
+async def headers_of(locked: Locked, wanted: Mapping[int, int] | None = None) -> list[Header]:
+    """By namespace and id: all, or those whose stamps `wanted` maps to their namespace keys."""
+    named = (None, None) if wanted is None else (as_texts(wanted), as_texts(wanted.values()))
+    found = await locked.fetch("read_headers", *named)
     return rows.Rows(locked.thread, found, None).headers
 
 
@@ -71,11 +72,16 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
             manifest, body = calls.seal_header(header)
             links = header.parent_id, header.group_id, manifest, header.serves
             described[header.stamp] = *links, *payload.add(body)
-        await locked.fetch("replace_headers", as_json(described), payload.joined())
+        ns_keys = as_texts(header.ns_key for header in page)
+        await locked.fetch("replace_headers", as_json(described), payload.joined(), ns_keys)
 
 
-async def regroup(locked: Locked, moving: Sequence[Header], stale: Collection[int]) -> None:
-    """Store the values that these manifests name in new groups, and drop the `stale` groups."""
+async def regroup(locked: Locked, moving: Sequence[Header], staying: Sequence[Header] = ()) -> int:
+    """Store the values of `moving` in new groups, and drop all others but those of `staying`.
+
+    Return how many bytes of blobs that freed.
+    """
+    added = 0
     wanted = {(header.ns_key, header.id): header for header in moving}
     moved: list[Header] = []
     state: State | None = None
@@ -91,10 +97,12 @@ async def regroup(locked: Locked, moving: Sequence[Header], stale: Collection[in
         blob_rows += [(state.group_id, b.chain, b.position, *payload.add(b.data)) for b in blobs]
         if payload.size > PAGE_BYTES or len(moved) == len(moving):
             await locked.fetch("insert_blobs", as_json(blob_rows), payload.joined())
+            added += payload.size
             blob_rows, payload = [], Payload()
     await replace_headers(locked, moved)
-    if stale:
-        await locked.fetch("delete_groups", list(map(str, stale)))
+    groups = as_texts(header.group_id for header in (*moved, *staying))
+    [[deleted]] = await locked.fetch("delete_other_groups", groups)
+    return int(deleted) - added
 
 
 async def rekey(scope: Scope, thread: Thread) -> None:
@@ -105,8 +113,7 @@ async def rekey(scope: Scope, thread: Thread) -> None:
         locked = await threads.lock(scope, transaction, thread)
         if locked is None:
             return
-        groups = [row["group_id"] for row in await locked.fetch("group_sizes")]
-        await regroup(locked, await headers_of(locked), groups)
+        await regroup(locked, await headers_of(locked))
 
         waiting: list[StoredWrites] = []
         size = 0

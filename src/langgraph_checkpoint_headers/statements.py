@@ -1,6 +1,7 @@
 """The statements in `sql/`, found by name."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
@@ -29,3 +30,8 @@ def statement(name: str, quoted_schema: str = "") -> str:
 
 def as_json(argument: object) -> str:
     return msgspec.json.encode(argument).decode()
+
+
+def as_texts(numbers: Iterable[int]) -> list[str]:
+    """The distinct ones. asyncpg would look up the type of a bigint array on each connection."""
+    return list(map(str, set(numbers)))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from datetime import timedelta
 
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
@@ -11,7 +12,7 @@ from . import ancestors, rewriting, tasks
 from .headers import Header
 from .keys import random_token
 from .rewriting import StoredWrites
-from .statements import as_json
+from .statements import as_json, as_texts
 from .threads import Locked, Removed
 
 # The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
@@ -36,10 +37,16 @@ class Outline(Struct, frozen=True, gc=False):
 
 
 async def outline(
-    locked: Locked, younger_than: object = None, run_keys: Collection[str] = ()
+    locked: Locked,
+    younger_than: timedelta | None = None,
+    run_keys: Collection[str] = (),
+    ns_keys: Iterable[int] | None = None,
 ) -> list[Outline]:
-    """All of the thread's headers, greatest id first within each namespace."""
-    return [Outline(*row) for row in await locked.fetch("outline", younger_than, list(run_keys))]
+    """The headers of these namespaces, or of all, greatest id first within each."""
+    within = None if ns_keys is None else as_texts(ns_keys)
+    return [
+        Outline(*row) for row in await locked.fetch("outline", younger_than, [*run_keys], within)
+    ]
 
 
 async def trim(
@@ -48,39 +55,46 @@ async def trim(
     kept: list[Outline],
     run_keys: Collection[str] = (),
 ) -> Removed:
-    """Remove all checkpoints but `kept`, and the pending writes of the given runs."""
+    """Remove all checkpoints but `kept`, and the pending writes of the given runs.
+
+    `everything` has all the checkpoints of each namespace in which any is kept.
+    """
     doomed_runs = [*run_keys, DELETED_RUN]
     kept_keys = {(each.ns_key, each.id) for each in kept}
     replaying = {each.ns_key for each in everything if each.may_replay}
     replaying &= {each.ns_key for each in kept}
-    needed = {each.stamp for each in kept} | {e.stamp for e in everything if e.ns_key in replaying}
+    candidates = (*kept, *(each for each in everything if each.ns_key in replaying))
+    needed = {each.stamp: each.ns_key for each in candidates}
     known = {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, needed)}
 
     serves, delta_channels = await _find_ancestors(locked, known, kept_keys, replaying)
     staying = sorted(kept_keys | serves.keys())
     stamps = {known[key].stamp for key in staying}
     going = [each for each in everything if each.stamp not in stamps]
-    namespaces = {ns_key for ns_key, _ in staying}
-    gone_keys = {(each.ns_key, each.id) for each in going if each.ns_key in namespaces}
+    gone_keys = {(each.ns_key, each.id) for each in going}
     survivors = [
         _what_stays(known[key], None if key in kept_keys else serves[key], gone_keys)
         for key in staying
     ]
 
     [deleted] = await locked.fetch(
-        "delete_checkpoints", list(map(str, stamps)), doomed_runs, _joined(serves)
+        "delete_checkpoints", as_texts(stamps), doomed_runs, _joined(serves)
     )
-    before = await locked.usage()
+    ns_keys = as_texts(ns_key for ns_key, _ in staying)
+    [before] = await locked.fetch("thread_usage", ns_keys)
     await _trim_writes(locked, serves, kept_keys, doomed_runs)
-    await _trim_groups(locked, known, survivors, {each.group_id for each in going})
+    freed = await _trim_groups(locked, known, survivors, {each.group_id for each in going})
     if before["entries"]:
         await _trim_transcripts(locked, survivors)
 
     has_trimmed = going or any(each.serves is not None for each in survivors)
     await locked.fetch("refresh_thread", bool(run_keys), [*delta_channels] if has_trimmed else None)
-    after = await locked.usage()
-    names = "checkpoints", "writes", "bytes"
-    return Removed(*(max(n + before[k] - after[k], 0) for k, n in zip(names, deleted, strict=True)))
+    [after] = await locked.fetch("thread_usage", ns_keys)
+    checkpoints, writes, size = (
+        count + before[name] - after[name]
+        for name, count in zip(Removed.__struct_fields__, deleted, strict=True)
+    )
+    return Removed(checkpoints, writes, max(size + freed, 0))
 
 
 async def _find_ancestors(
@@ -155,32 +169,30 @@ async def _trim_writes(
 
 async def _trim_groups(
     locked: Locked, known: dict[Key, Header], survivors: list[Header], touched: set[int]
-) -> None:
+) -> int:
     """Move the survivors out of every group that holds more than they use, and drop those."""
-    used: dict[int, dict[int, int]] = defaultdict(dict)
+    used: dict[int, dict[int, int]] = {header.group_id: {} for header in survivors}
     for header in survivors:
         if header.manifest != known[header.ns_key, header.id].manifest:
             touched.add(header.group_id)
+        chains = used[header.group_id]
         for link in header.manifest.values():
-            chains = used[header.group_id]
             chains[link.chain] = max(chains.get(link.chain, 0), link.length)
-    stale = {
-        group_id
-        for group_id, blobs in await locked.fetch("group_sizes")
-        # A checkpoint that was put twice leaves blobs that no header names.
-        if group_id in touched or blobs > sum(used[group_id].values())
-    }
-    moving, relinked = [], []
+    sizes = await locked.fetch("group_sizes", as_texts(used))
+    # A checkpoint that was put twice leaves blobs that no header names.
+    stale = touched | {group for group, blobs in sizes if blobs > sum(used[group].values())}
+    moving, staying = [], []
     for header in survivors:
-        if header.group_id in stale and any(link.length for link in header.manifest.values()):
+        if header.group_id not in stale:
+            staying.append(header)
+        elif any(link.length for link in header.manifest.values()):
             moving.append(header)
-        elif header.group_id in stale:
+        else:
             # It names no blob, but a writer may hold a DeltaChannel's snapshot from its group.
-            relinked.append(replace(header, group_id=random_token()))
-        elif header != known[header.ns_key, header.id]:
-            relinked.append(header)
-    await rewriting.regroup(locked, moving, stale)
-    await rewriting.replace_headers(locked, relinked)
+            staying.append(replace(header, group_id=random_token()))
+    freed = await rewriting.regroup(locked, moving, staying)
+    await rewriting.replace_headers(locked, (h for h in staying if h != known[h.ns_key, h.id]))
+    return freed
 
 
 async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> None:

@@ -55,9 +55,8 @@ WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
 -- name: forget_threads
 DELETE FROM {schema}.threads
-WHERE thread_key = ANY ($1::text[]::uuid[]) AND updated_at < $2 AND status = ANY ($3::text[])
-  AND partition_key = ANY ($4::text[]::bigint[])
-RETURNING thread_key
+WHERE partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND status = ANY ($3::text[])
+RETURNING tenant, thread_id
 
 -- name: count_threads_in
 SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::bigint[])

@@ -14,20 +14,25 @@ FROM {schema}.threads WHERE thread_key = $1
 -- name: of_thread
 thread_key = $1 AND partition_key = $2
 
+-- name: in_namespaces
+($3::text[] IS NULL OR ns_key = ANY ($3::text[]::bigint[]))
+
 -- name: thread_usage
--- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them.
+-- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them. With
+-- $3, no blobs are counted, and only the headers and writes of those namespaces.
 SELECT h.checkpoints, w.writes, t.entries, h.index_bytes, (
     h.bytes + w.bytes + t.bytes
-    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
+    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs
+       WHERE {of_thread} AND $3::text[] IS NULL)
 ) AS bytes
 FROM (
     SELECT count(*) FILTER (WHERE serves IS NULL) AS checkpoints,
            coalesce(sum(octet_length(body)), 0) AS bytes,
            coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
-    FROM {schema}.headers WHERE {of_thread}
+    FROM {schema}.headers WHERE {of_thread} AND {in_namespaces}
 ) h, (
     SELECT coalesce(sum(slots), 0) AS writes, coalesce(sum(octet_length(data)), 0) AS bytes
-    FROM {schema}.writes WHERE {of_thread}
+    FROM {schema}.writes WHERE {of_thread} AND {in_namespaces}
 ) w, (
     SELECT count(*) AS entries, coalesce(sum(octet_length(data)), 0) AS bytes
     FROM {schema}.transcripts WHERE {of_thread}

@@ -1,20 +1,33 @@
 -- Each of these makes one pass over a thread's rows, and tests them against a hashed array or a
 -- JSON object. A join could be planned for a small thread, and take quadratic time on a huge one.
 
+-- name: call_root
+-- A call's namespace has a task id. A `checkpointer=True` subgraph's has none.
+CASE WHEN strpos(namespace, ':') > 0 THEN metadata->'parents'->>'' END
+
 -- name: outline
+-- Of the namespaces $5, or of all.
 SELECT ns_key, checkpoint_id, stamp, group_id, serves IS NOT NULL,
        coalesce(created_at > now() - $3::interval, false),
        coalesce(run_key = ANY ($4::text[]::uuid[]), false),
        predates_v4 OR serves IS NOT NULL OR strpos(manifest::text, ',true') > 0
            OR metadata ?| ARRAY['counters_since_delta_snapshot', 'delta_writes_versioned'],
-       -- A call's namespace has a task id. A `checkpointer=True` subgraph's has none.
-       CASE WHEN strpos(namespace, ':') > 0 THEN metadata->'parents'->>'' END
-FROM {schema}.headers WHERE {of_thread}
+       {call_root}
+FROM {schema}.headers
+WHERE {of_thread} AND ($5::text[] IS NULL OR ns_key = ANY ($5::text[]::bigint[]))
 ORDER BY ns_key DESC, checkpoint_id DESC
 
+-- name: subgraphs_that_may_stay
+-- All but the calls that are old throughout, and started from one of the root checkpoints $4.
+SELECT DISTINCT ns_key FROM {schema}.headers
+WHERE {of_thread} AND ns_key <> 0
+  AND (created_at > now() - $3::interval OR ({call_root} = ANY ($4::text[])) IS NOT TRUE)
+
 -- name: read_headers
+-- Those with the stamps $3, which are in the namespaces $4, or all.
 SELECT json_build_array({header_info})::text, body FROM {schema}.headers h
-WHERE {of_thread} AND ($3::text[] IS NULL OR stamp = ANY ($3::text[]::bigint[]))
+WHERE {of_thread} AND ($3::text[] IS NULL
+                       OR stamp = ANY ($3::text[]::bigint[]) AND ns_key = ANY ($4::text[]::bigint[]))
 ORDER BY ns_key, checkpoint_id
 
 -- name: index_writes
@@ -49,7 +62,7 @@ UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, 
            CASE WHEN new->3 <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text(new->3)) END,
            substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
     FROM (SELECT $3::text::jsonb->stamp::text) AS given (new))
-WHERE {of_thread} AND $3::text::jsonb ? stamp::text
+WHERE {of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
 
 -- name: insert_blobs
 INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
@@ -58,10 +71,15 @@ SELECT $1::uuid, $2::bigint, (new->0)::bigint, (new->1)::integer, (new->2)::inte
 FROM jsonb_array_elements($3::text::jsonb) new
 
 -- name: group_sizes
-SELECT group_id, count(*) FROM {schema}.blobs WHERE {of_thread} GROUP BY group_id
+SELECT group_id, count(*) FROM {schema}.blobs
+WHERE {of_thread} AND group_id = ANY ($3::text[]::bigint[]) GROUP BY group_id
 
--- name: delete_groups
-DELETE FROM {schema}.blobs WHERE {of_thread} AND (group_id = ANY ($3::text[]::bigint[])) IS TRUE
+-- name: delete_other_groups
+WITH gone AS (
+    DELETE FROM {schema}.blobs WHERE {of_thread} AND group_id <> ALL ($3::text[]::bigint[])
+    RETURNING octet_length(data) AS bytes
+)
+SELECT coalesce(sum(bytes), 0) FROM gone
 
 -- name: delete_checkpoints
 -- All but those with the stamps $3, and their writes. Also the writes of the runs $4, unless they
