@@ -62,10 +62,6 @@ async def _readers(bench, savers):
     async def history(saver, _):
         assert len([each async for each in saver.alist(config, limit=20)]) == 20
 
-    async def streamed(saver, _):
-        found = (each.checkpoint["channel_values"] async for each in saver.alist(config, limit=20))
-        assert len([len(values["messages"]) async for values in found]) == 20
-
     async def headers(saver, _):
         listed = getattr(saver, "alist_headers", saver.alist)(config, limit=20)
         assert len([each.metadata["step"] async for each in listed]) == 20
@@ -85,7 +81,6 @@ async def _readers(bench, savers):
             assert not values["messages"][800:]
 
     bench.timed_row("20 checkpoints of history at 200 turns", await race(savers, history, 7))
-    bench.timed_row("the same, each dropped once read", await race(savers, streamed, 7))
     bench.timed_row("`alist_headers` for those 20", await race(savers, headers, 7, calls=2))
     bench.timed_row("`aget_channels` for a status", await race(savers, status, 11, calls=30))
     bench.timed_row("`aget_progress`, idle", await race(savers, poll, 11, calls=30))
