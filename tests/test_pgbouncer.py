@@ -2,6 +2,7 @@ import asyncio
 import shutil
 from datetime import timedelta
 
+import asyncpg
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -45,6 +46,13 @@ async def test_agents_and_maintenance_run_through_it_with_no_retry(pooled, open_
         await asyncio.gather(*map(run, graphs.SCRIPTS))
         assert (await saver.amaintain(ttl=timedelta(days=30))).moved == len(graphs.SCRIPTS)
     assert "Retrying" not in caplog.text
+
+
+async def test_applications_own_pool_works_through_it_without_a_statement_cache(pooled, schema):
+    async with asyncpg.create_pool(pooled, statement_cache_size=0) as pool:
+        graph = graphs.echo(AsyncHeaderSaver(pool, schema=schema), graphs.DeltaLog)
+        finals = await asyncio.gather(*(graphs.turns(graph, 5, thread(n)) for n in range(12)))
+    assert [final["log"] for final in finals] == [graphs.log_of(5)] * 12
 
 
 async def test_wrong_password_is_raised_at_once(pooled, caplog):
