@@ -47,6 +47,7 @@ async def test_tables_are_colocated(sql):
 
 
 @pytest.mark.citus
+@pytest.mark.filterwarnings("ignore:.*active log listener")
 async def test_each_read_and_write_goes_to_one_shard(open_saver, sql):
     sent = []
 

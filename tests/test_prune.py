@@ -163,10 +163,18 @@ async def test_kept_ancestors_hold_nothing_but_their_delta_channels(saver, sql):
     assert b"PIN is 8841" not in await decoded_bytes(sql)
 
 
-async def test_first_put_of_a_replaced_checkpoint_is_pruned(saver, sql):
-    await put(saver, on(), {"log": ["my PIN is 8841"]}, id="1")
-    await put(saver, on(), {"log": ["other"]}, id="1")
+async def test_text_that_an_edit_removed_is_in_no_blob_after_a_prune(saver, sql):
+    config = await put(saver, on(), {"log": [*pages(3), "my PIN is 8841"]})
+    await put(saver, config, {"log": pages(3)})
     await saver.aprune(["t"])
+    assert b"PIN is 8841" not in await decoded_bytes(sql)
+
+
+async def test_first_put_of_a_replaced_checkpoint_is_pruned(saver, sql):
+    parent = await put(saver, on(), {"log": pages(3)}, id="1")
+    for text in ("my PIN is 8841", "other"):
+        await put(saver, parent, {"log": [*pages(3), text]}, id="2")
+    await saver.aprune(["t"], keep=2)
     assert b"PIN is 8841" not in await decoded_bytes(sql)
 
 
