@@ -24,6 +24,7 @@ from langgraph_checkpoint_headers import (
     verifying,
 )
 from langgraph_checkpoint_headers.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.statements import as_texts
 from tests.support import graphs
 from tests.support.checkpoints import checkpoint, id_of, on, pages
 
@@ -116,7 +117,7 @@ class Worker:
         await self.saver.amaintain(partition_width=timedelta(seconds=1))
         database = self.saver._database
         begun = [key for key, _, ahead in await database.fetch("all_partitions") if not ahead]
-        await database.fetch("close_partitions", list(map(str, begun[:-1])))
+        await database.fetch("close_partitions", as_texts(begun[:-1]))
         await self.saver.amaintain(ttl=timedelta(days=1))
 
     def tenant_of(self, name):

@@ -127,9 +127,8 @@ async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
         return walked.seeds[name][1].link.is_snapshot
     if not walked.histories[name]["writes"]:
         return False
-    # A first run with durability="exit" hangs its DeltaChannels' writes on an empty checkpoint.
     first = await reads.load(scope, replace(address, checkpoint_id=walked.last_id), [])
-    if first is not None and headers.decode_body(first.header.body)[1].get("step") == -2:
+    if first is not None and headers.is_stub(headers.decode_body(first.header.body)[1]):
         return True
     query = Query(make_config(address.thread.id, address.namespace, None))
     async for page in header_pages(scope, query, with_removed=True):

@@ -7,6 +7,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -115,6 +116,10 @@ class Database:
             return result
 
         return await self._retry(run)
+
+    async def time_ago(self, duration: timedelta | None) -> datetime | None:
+        """By the server's clock, which set the times that it is compared with."""
+        return None if duration is None else (await self.fetch("time_ago", duration))[0][0]
 
     async def connect(self, count: int) -> None:
         await asyncio.gather(*(self.fetch_sql("SELECT") for _ in range(count)))

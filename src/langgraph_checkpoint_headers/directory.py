@@ -48,10 +48,9 @@ async def list_threads(
     database = scope.store.database
     conditions = scope.tenant, [status] if status else STATUSES, metadata.filter_json(filter)
     before: tuple[datetime | None, str | None] = _parse_cursor(after) if after else (None, None)
-    if idle_for is not None:
-        [[idle_since]] = await database.fetch("time_ago", idle_for)
-        if before[0] is None or idle_since < before[0]:
-            before = idle_since, "0" * 32
+    idle_since = await database.time_ago(idle_for)
+    if idle_since is not None and (before[0] is None or idle_since < before[0]):
+        before = idle_since, "0" * 32
     while left > 0:
         size = int(min(left, _THREADS_PER_PAGE))
         minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)

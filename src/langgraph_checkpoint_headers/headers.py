@@ -105,6 +105,12 @@ def predates_v4(fields: Mapping[str, Any]) -> bool:
     return bool(fields.get("v", 4) < 4)
 
 
+def is_stub(metadata: Mapping[str, Any]) -> bool:
+    """Whether it is the empty checkpoint on which a first run with durability="exit" hangs its
+    `DeltaChannel`s' writes."""
+    return metadata.get("step") == -2
+
+
 def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:
     """The channels that may be rebuilt from ancestors: written once, and with no value here."""
     return [

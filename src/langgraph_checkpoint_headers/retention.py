@@ -53,7 +53,7 @@ async def maintain(
         )
     database = scope.store.database
     report = MaintenanceReport()
-    idle_since = None if ttl is None else (await database.fetch("time_ago", ttl))[0][0]
+    idle_since = await database.time_ago(ttl)
 
     closed: list[int] = []
     if is_root:

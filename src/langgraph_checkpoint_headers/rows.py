@@ -109,7 +109,6 @@ class Rows:
         """Nearest first. None if the checkpoint that was asked for is not stored."""
         self._cipher = cipher
         self._chains: dict[tuple[int, int], bytes] = {}
-        self._rebuilt: dict[tuple[int, int], dict[Link, Held]] = {}
         self._writes: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
         headers = []
         for text, data in rows:
@@ -155,11 +154,8 @@ class Rows:
         for chain, users in uses.items():
             header, name, _, _ = max(users, key=lambda user: user[2].length)
             links = {user[2] for user in users}
-            rebuilt = self._rebuilt.get(chain, {})
-            if not links <= rebuilt.keys():
-                with Reading(address_of(self.thread, header), f"channel {name!r}"):
-                    rebuilt = groups.replay(self._chains.get(chain, b""), links, self._cipher)
-                self._rebuilt[chain] = rebuilt
+            with Reading(address_of(self.thread, header), f"channel {name!r}"):
+                rebuilt = groups.replay(self._chains.get(chain, b""), links, self._cipher)
             for _, name, link, channels in users:
                 channels[name] = rebuilt[link]
         return states

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from langchain_core.runnables.config import var_child_runnable_config
 from msgspec import Struct
 
+from . import headers
 from .calls import Call, PutCall
 from .keys import ROOT_KEY, Thread, random_token
 
@@ -83,7 +84,7 @@ def describe(call: Call, run: Run | None, *, raises_on_conflict: bool) -> None:
         is_root = call.ns_key == ROOT_KEY
         if run is not None:
             # With durability="exit", a run that found nothing begins with an empty checkpoint.
-            is_stub = call.parent_id is None and call.metadata.get("step") == -2
+            is_stub = call.parent_id is None and headers.is_stub(call.metadata)
             call.parent_was_missing = call.parent_id in run.missing or bool(is_stub and run.missing)
             if is_root and call.parent_id is None and not raises_on_conflict:
                 run.generation = None  # It starts the thread anew.

@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from . import packing, rows
 from .calls import Payload, PutCall
-from .database import Session
 from .errors import CheckpointRemovedError, InvalidInputError
 from .keys import Address
 from .limits import MAX_KEY_BYTES, check_text
@@ -90,11 +89,11 @@ def attach(
 
 
 async def read_values(
-    scope: Scope, session: Session, address: Address, ref: _TranscriptRef
+    scope: Scope, address: Address, ref: _TranscriptRef
 ) -> tuple[list[tuple[int, str, Value]], bool]:
     """The entries through `ref.head`, and whether the transcript goes on after them."""
     request = {"transcript": ref.transcript_id, "head": ref.head}
-    found = await rows.read(scope, session, "transcript", address, request)
+    found = await rows.read(scope, scope.store.database, "transcript", address, request)
     entries = sorted(found.entries, key=lambda each: each[0].seq)
     has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
     if has_later_entries:
@@ -112,7 +111,7 @@ async def read_values(
 
 
 async def read(scope: Scope, address: Address, ref: _TranscriptRef) -> _Transcript:
-    values, has_later_entries = await read_values(scope, scope.store.database, address, ref)
+    values, has_later_entries = await read_values(scope, address, ref)
     with rows.Reading(address, f"transcript {ref.transcript_id!r}"):
         entries = [_TranscriptEntry(seq, id, scope.codec.load(value)) for seq, id, value in values]
     return _Transcript(ref.transcript_id, entries, has_later_entries)

@@ -33,9 +33,7 @@ async def _verify(scope: Scope, thread: Thread) -> int:
                 name, head = link.pointer or ("", 0)
                 if head > heads.get((header.ns_key, name), 0):
                     heads[header.ns_key, name] = head
-                    await transcripts.read_values(
-                        scope, database, address, _TranscriptRef(name, head)
-                    )
+                    await transcripts.read_values(scope, address, _TranscriptRef(name, head))
             stored.add((header.ns_key, header.id))
             if header.parent_id and headers.counted_channels(headers.decode_body(header.body)[1]):
                 needed[header.ns_key, header.parent_id] = address

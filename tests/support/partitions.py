@@ -1,6 +1,7 @@
 import time
 
 from langgraph_checkpoint_headers import partitions
+from langgraph_checkpoint_headers.statements import as_texts
 
 
 async def keys_of(sql):
@@ -13,7 +14,7 @@ async def only_partition_began(saver, days_ago):
     key = int(time.time()) - days_ago * 86_400
     others = [row[0] for row in await database.fetch("all_partitions")]
     await partitions.create(database, key)
-    await database.fetch("close_partitions", list(map(str, others)))
+    await database.fetch("close_partitions", as_texts(others))
     for other in others:
         await partitions.evacuate(saver._scope, other)
         while not await partitions.drop(database, other):

@@ -42,6 +42,7 @@ def upgrade(
     """Create the schema, or migrate it to this release."""
     if not sql:
         run_in_session(_upgrade, url, schema, as_json)
+        return
     from ..migrations import environment  # Alembic is slow to load.
 
     with reporting_errors():
@@ -104,7 +105,6 @@ async def prune_threads(
     dry_run: DryRun = False,
 ) -> int:
     """Remove the history of the named threads, or of all idle ones."""
-    scope = session.saver._scope
     prune.check_strategy(strategy)
     if bool(thread_ids) == (idle_for is not None):
         raise InvalidInputError("Either name the threads, or pass --idle-for.")
@@ -114,9 +114,7 @@ async def prune_threads(
     async def prune_one(scope: Scope, thread: Thread) -> Removed:
         return await prune.prune(scope, [thread.id], strategy, keep, older_than, dry_run)
 
-    idle_since = None
-    if idle_for is not None:
-        [[idle_since]] = await scope.store.database.fetch("time_ago", idle_for)
+    idle_since = await session.saver._database.time_ago(idle_for)
     sweep = Sweep(session, prune_one, thread_ids, idle_since)
     removed = Removed()
     async for each in sweep.results("Pruning"):
