@@ -83,7 +83,7 @@ async def test_lost_reply_to_every_write_stores_nothing_twice(
 
         async def lose_the_first_reply(name, *arguments, **options):
             if name == "write":
-                proxy.lose_reply_to = b'"calls"'
+                proxy.lose_reply_to = b'"ns_key"'
             return await fetch(name, *arguments, **options)
 
         unlucky._database.fetch = lose_the_first_reply

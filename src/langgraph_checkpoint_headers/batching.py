@@ -3,10 +3,11 @@
 import asyncio
 from collections import deque
 
-from . import calls
-from .calls import Reply, Request, WritesCall
+from . import failures, folding
+from .calls import PutCall, Request
 from .database import Database
 from .errors import DatabaseError, DatabaseUnavailableError
+from .folding import Reply
 from .keys import Thread
 from .limits import MIB
 
@@ -16,8 +17,7 @@ _SLOWEST_BYTES_PER_SECOND = 4 * MIB
 # LangGraph makes a put within this many turns of the loop after the writes or put before it.
 _TURNS_TO_PUT = 3
 
-Outcome = tuple[Reply, str | None]
-_Waiting = tuple[Request, "asyncio.Future[Outcome]"]
+_Waiting = tuple[Request, "asyncio.Future[Reply]"]
 
 
 class Batcher:
@@ -26,10 +26,10 @@ class Batcher:
         self._queues: dict[str, deque[_Waiting]] = {}
         self.senders: set[asyncio.Task[None]] = set()
 
-    def submit(self, thread: Thread, request: Request) -> "asyncio.Future[Outcome]":
+    def submit(self, thread: Thread, request: Request) -> "asyncio.Future[Reply]":
         """The future resolves after the commit. Cancelling it does not take the call back."""
         self._database.check_usable()
-        future: asyncio.Future[Outcome] = self._database.loop.create_future()
+        future: asyncio.Future[Reply] = self._database.loop.create_future()
         queue = self._queues.get(thread.key)
         if queue is None:
             queue = self._queues[thread.key] = deque()
@@ -41,12 +41,7 @@ class Batcher:
         batch: list[_Waiting] = []
         try:
             while await _gather(queue):
-                batch, size = [], 0
-                while queue and len(batch) < _MAX_CALLS:
-                    size += queue[0][0][1].size
-                    if batch and size > _MAX_BYTES:
-                        break
-                    batch.append(queue.popleft())
+                batch = _take(queue)
                 await self._send(thread, batch, queue)
         finally:
             del self._queues[thread.key]
@@ -56,32 +51,68 @@ class Batcher:
 
     async def _send(self, thread: Thread, batch: list[_Waiting], queue: deque[_Waiting]) -> None:
         try:
-            key, described, payload = calls.write_arguments(thread, [each[0] for each in batch])
-            allowance = len(payload) / _SLOWEST_BYTES_PER_SECOND
-            rows = await self._database.fetch("write", key, described, payload, allowance=allowance)
-            reply = calls.decode_reply(rows[0][0])
+            reply = await self._write(thread, [request for request, _ in batch])
         except Exception as error:
             if isinstance(error, DatabaseUnavailableError):
                 # Those behind have waited as well, and must not each wait a deadline more.
                 batch += queue
                 queue.clear()
             elif len(batch) > 1 and isinstance(error, DatabaseError | ValueError | TypeError):
-                for waiting in batch:  # One call is at fault, and fails alone.
-                    await self._send(thread, [waiting], queue)
-                return
+                return await self._send_singly(thread, batch, queue)
             for _, future in batch:
                 if not future.done():
                     future.set_exception(error)
-            return
-        for (_, future), refusal in zip(batch, reply.refusals, strict=True):
+            return None
+        if reply.refusal is not None and len(batch) > 1:
+            return await self._send_singly(thread, batch, queue)
+        for _, future in batch:
             if not future.done():
-                future.set_result((reply, refusal))
+                future.set_result(reply)
+        return None
+
+    async def _send_singly(
+        self, thread: Thread, batch: list[_Waiting], queue: deque[_Waiting]
+    ) -> None:
+        """One call is at fault, and fails alone."""
+        for waiting in batch:
+            await self._send(thread, [waiting], queue)
+
+    async def _write(
+        self, thread: Thread, requests: list[Request], *, is_doubtful: bool = False
+    ) -> Reply:
+        arguments, size = folding.arguments(thread, requests, is_doubtful=is_doubtful)
+        allowance = size / _SLOWEST_BYTES_PER_SECOND
+        try:
+            rows = await self._database.fetch("write", *arguments, allowance=allowance)
+        except DatabaseError as error:
+            if is_doubtful or not failures.is_collision(error):
+                raise
+            return await self._write(thread, requests, is_doubtful=True)
+        return folding.decode_reply(rows[0][0])
 
 
 async def _gather(queue: deque[_Waiting]) -> bool:
     """Give the put that follows these writes, or the last put, time to come."""
     for _ in range(_TURNS_TO_PUT):
-        if queue and type(queue[-1][0][0]) is not WritesCall:
+        if queue and type(queue[-1][0].call) is PutCall:
             break
         await asyncio.sleep(0)
     return bool(queue)
+
+
+def _take(queue: deque[_Waiting]) -> list[_Waiting]:
+    """A batch has one put for each namespace at most, since a second may depend on the first."""
+    batch: list[_Waiting] = []
+    namespaces = set()
+    size = 0
+    while queue and len(batch) < _MAX_CALLS:
+        request = queue[0][0]
+        size += request.size
+        if batch and size > _MAX_BYTES:
+            break
+        if type(request.call) is PutCall:
+            if request.call.ns_key in namespaces:
+                break
+            namespaces.add(request.call.ns_key)
+        batch.append(queue.popleft())
+    return batch

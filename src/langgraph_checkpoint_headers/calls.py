@@ -1,27 +1,27 @@
-"""What the `write` function takes: puts and pending writes, as JSON beside their bytes."""
+"""Puts and pending writes as the `write` function takes them: JSON beside their bytes."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 
 from . import packing, tasks
 from .groups import Blob
 from .headers import Header, encode_manifest
-from .keys import Thread, random_token, short_key
+from .keys import random_token, short_key
 from .limits import MAX_CALL_BYTES, check_size
 from .tasks import TaskWrites
 
 
-class Call(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+class Call(Struct, kw_only=True, omit_defaults=True):
     ns_key: int
     id: str
-    size: int
-    """Of the row's own bytes, which come first in the payload."""
-    offset: int = 0
+    # Where it stands in its batch, and its bytes in the batch's payload.
+    place: int = 0
+    start: int = 0
+    size: int = 0
     run_key: str | None = None
     at: datetime | None = None
     is_copy: bool = False
@@ -30,10 +30,9 @@ class Call(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     generation: int | None = None
     run: int | None = None
     seen_seq: int | None = None
-    tips: list[str] | None = None
 
 
-class WritesCall(Call, tag="writes"):
+class WritesCall(Call):
     call_id: int
     task_key: int
     channel_mask: int
@@ -41,16 +40,16 @@ class WritesCall(Call, tag="writes"):
     outcome: int
 
 
-class PutCall(Call, tag="put"):
+class PutCall(Call):
     namespace: str
     stamp: int
     group_id: int
     manifest: str
     metadata: dict[str, Any]
-    blobs: list[tuple[int, int, int, int]]
     parent_id: str | None = None
     has_work: bool = False
     predates_v4: bool = False
+    tips: list[str] | None = None
     # What must hold of the parent: see `check_parent.sql`.
     parent_epoch: int | None = None
     parent_stamp: int | None = None
@@ -59,34 +58,47 @@ class PutCall(Call, tag="put"):
     unvalued: list[str] = []
     counted: list[str] = []
     transcripts: list[Any] = []
-    entries: list[Any] = []
+
+
+class Entry(Struct, frozen=True):
+    """A transcript's row. The one at `seq` 0 stands for the transcript itself."""
+
+    transcript_id: str
+    seq: int
+    parent_id: str | None = None
+    fork_seq: int | None = None
+    message_id: str | None = None
+    data: bytes = b""
+
+
+class Request(Struct):
+    call: PutCall | WritesCall
+    data: bytes
+    blobs: Sequence[Blob] = ()
+    entries: Sequence[Entry] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum([len(row.data) for row in (*self.blobs, *self.entries)])
 
 
 class Payload:
+    """Bytes that travel as one argument."""
+
     def __init__(self) -> None:
         self.parts: list[bytes] = []
         self.size = 0
 
     def add(self, data: bytes) -> tuple[int, int]:
-        """Return where the bytes start, and their length."""
+        """Return where the bytes start, counting from 1 as SQL does, and their length."""
+        start = self.size + 1
         self.parts.append(data)
         self.size += len(data)
-        if self.size > MAX_CALL_BYTES:
-            check_size("What this call stores", self.size, MAX_CALL_BYTES)
-        return self.size - len(data), len(data)
+        return start, len(data)
 
     def joined(self) -> bytes:
+        check_size("What this call stores", self.size, MAX_CALL_BYTES)
         return b"".join(self.parts)
-
-
-class Reply(Struct, array_like=True):
-    generation: int
-    epoch: int | None
-    refusals: list[str | None]
-
-
-Request = tuple[Call, Payload]
-decode_reply = msgspec.json.Decoder(Reply).decode
 
 
 def seal_header(header: Header) -> tuple[str, bytes]:
@@ -95,51 +107,31 @@ def seal_header(header: Header) -> tuple[str, bytes]:
     return manifest.decode(), packing.add_checksum(packing.pack(header.body, None), manifest)
 
 
-def put_request(
-    header: Header, blobs: Sequence[Blob], metadata: dict[str, Any]
-) -> tuple[PutCall, Payload]:
-    payload = Payload()
+def put_call(header: Header, metadata: dict[str, Any]) -> tuple[PutCall, bytes]:
     manifest, body = seal_header(header)
-    payload.add(body)
     call = PutCall(
         ns_key=header.ns_key,
         id=header.id,
-        size=len(body),
         namespace=header.namespace,
         stamp=header.stamp,
         group_id=header.group_id,
         manifest=manifest,
         metadata=metadata,
-        blobs=[(blob.chain, blob.position, *payload.add(blob.data)) for blob in blobs],
         parent_id=header.parent_id,
     )
-    return call, payload
+    return call, body
 
 
 def writes_request(
     ns_key: int, checkpoint_id: str, writes: TaskWrites, cipher: CipherProtocol | None
-) -> tuple[WritesCall, Payload]:
-    payload = Payload()
-    payload.add(tasks.seal(writes, cipher))
+) -> Request:
     call = WritesCall(
         ns_key=ns_key,
         id=checkpoint_id,
-        size=payload.size,
         call_id=random_token(),
         task_key=short_key(writes.task_id.encode()),
         channel_mask=writes.channel_mask,
         slots=len(writes.slots),
         outcome=writes.outcome,
     )
-    return call, payload
-
-
-def write_arguments(thread: Thread, requests: Sequence[Request]) -> tuple[str, str, bytes]:
-    offset = 1
-    parts = []
-    for call, payload in requests:
-        call.offset = offset
-        offset += payload.size
-        parts += payload.parts
-    batch = {"tenant": thread.tenant, "thread_id": thread.id, "calls": [r[0] for r in requests]}
-    return thread.key, msgspec.json.encode(batch).decode(), b"".join(parts)
+    return Request(call, tasks.seal(writes, cipher))

@@ -59,6 +59,11 @@ def is_contention(error: BaseException) -> bool:
     )
 
 
+def is_collision(error: DatabaseError) -> bool:
+    """Whether a row was in the way, so that nothing was stored."""
+    return isinstance(error.__cause__, asyncpg.UniqueViolationError)
+
+
 def is_outage(error: BaseException, *, has_connected: bool) -> bool:
     if isinstance(error, ssl.SSLCertVerificationError) or _NO_TLS in str(error):
         return False

@@ -43,7 +43,7 @@ _DICTIONARY = zstandard.ZstdCompressionDict(
 )
 _SMALL = 32_768
 _DICTIONARY.precompute_compress(
-    compression_params=zstandard.ZstdCompressionParameters.from_level(3, source_size=_SMALL)
+    compression_params=zstandard.ZstdCompressionParameters.from_level(2, source_size=_SMALL)
 )
 _WORTH_COMPRESSING = 48
 

@@ -15,6 +15,7 @@ from .values import Value
 # The bits of a row's outcome, which the database functions read for the thread's status.
 _OUTPUT = 1
 _OUTCOMES = {INTERRUPT: 2, ERROR: 4, TASKS: 8 | _OUTPUT, "__error_source_node__": 0}
+HALTS = _OUTCOMES[INTERRUPT] | _OUTCOMES[ERROR]
 
 
 class Slot(Struct, frozen=True, array_like=True, gc=False):

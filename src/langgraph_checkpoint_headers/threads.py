@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from . import calls
+from . import folding
 from .calls import Request
 from .database import Database, Row, Session, Transaction
 from .errors import ThreadExistsError
@@ -46,11 +46,11 @@ class Locked(Struct, frozen=True):
     async def fetch(self, name: str, *args: object) -> list[Row]:
         return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
 
-    async def write(self, requests: Sequence[Request]) -> list[str | None]:
-        """Store puts and pending writes, and return for each why it was refused, or None."""
-        arguments = calls.write_arguments(self.thread, requests)
+    async def write(self, requests: Sequence[Request]) -> str | None:
+        """Store puts and pending writes. Return why all were refused, or None."""
+        arguments, _ = folding.arguments(self.thread, requests, is_doubtful=True)
         [[reply]] = await self.transaction.fetch("write", *arguments)
-        return calls.decode_reply(reply).refusals
+        return folding.decode_reply(reply).refusal
 
     async def usage(self) -> Row:
         return (await self.fetch("thread_usage", None))[0]

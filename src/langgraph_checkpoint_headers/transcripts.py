@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.types import (
 from msgspec import Struct
 
 from . import packing, rows
-from .calls import Payload, PutCall
+from .calls import Entry
 from .errors import CheckpointRemovedError, InvalidInputError
 from .keys import Address
 from .limits import MAX_KEY_BYTES, check_text
@@ -72,20 +72,18 @@ def serialize(
     return list(appends.values())
 
 
-def attach(
-    call: PutCall,
-    payload: Payload,
-    appends: list[tuple[Append, list[Value]]],
-    cipher: CipherProtocol | None,
-) -> None:
+def entries_of(
+    appends: list[tuple[Append, list[Value]]], cipher: CipherProtocol | None
+) -> list[Entry]:
+    entries = []
     for append, values in appends:
-        call.transcripts.append(append)
-        call.entries.append((append.id, 0, append.parent_id, append.fork_seq))
+        entries.append(Entry(append.id, 0, append.parent_id, append.fork_seq))
         for seq, (message_id, value) in enumerate(
             zip(append.message_ids, values, strict=True), append.base + 1
         ):
             stored = packing.seal(msgspec.msgpack.encode((value.tag, value.data)), cipher)
-            call.entries.append((append.id, seq, None, None, message_id, *payload.add(stored)))
+            entries.append(Entry(append.id, seq, message_id=message_id, data=stored))
+    return entries
 
 
 async def read_values(

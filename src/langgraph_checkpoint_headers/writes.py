@@ -13,7 +13,6 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
 from . import calls, headers, metadata, runs, transcripts
-from .batching import Outcome
 from .cache import Cached
 from .calls import Request
 from .errors import (
@@ -24,6 +23,7 @@ from .errors import (
     ThreadConflictError,
     TranscriptEntryExistsError,
 )
+from .folding import Reply
 from .groups import Plan
 from .headers import EXTRAS, Header
 from .keys import Address, check_checkpoint_id, make_config, random_token, run_key
@@ -132,18 +132,21 @@ class Put:
             after.namespace, after.ns_key, self._id, after.checkpoint_id, random_token(),
             state.group_id, state.manifest, None, self._body,
         )  # fmt: skip
-        call, payload = calls.put_request(header, blobs, self._searchable)
+        call, body = calls.put_call(header, self._searchable)
         call.run_key, call.has_work = self._run_key, self._has_work
         call.predates_v4, call.is_copy = self._predates_v4, self._is_copy
         call.unvalued, call.counted = self._unvalued, self._counted
         if parent is not None:
             call.parent_stamp, call.parent_group = parent.header.stamp, parent.header.group_id
             call.parent_epoch = parent.epoch
-        transcripts.attach(call, payload, self._appends, scope.codec.cipher)
-        reply, refusal = await _send(scope, after, self._run, (call, payload))
-        if refusal is None:
+        request = Request(call, body, blobs)
+        if self._appends:
+            call.transcripts = [append for append, _ in self._appends]
+            request.entries = transcripts.entries_of(self._appends, scope.codec.cipher)
+        reply = await _send(scope, after, self._run, request)
+        if reply.refusal is None:
             scope.store.cache.add(after, header, state, reply.epoch, is_put=True)
-        return refusal
+        return reply.refusal
 
 
 class PutWrites:
@@ -183,25 +186,25 @@ class PutWrites:
             return
         with self._scope.store.writes_in_flight:
             request = await in_thread_if_heavy(self._task.size, self._pack)
-            _, refusal = await _send(self._scope, self._address, self._run, request)
-        if refusal is not None:
-            _raise(refusal, self._address)
+            reply = await _send(self._scope, self._address, self._run, request)
+        if reply.refusal is not None:
+            _raise(reply.refusal, self._address)
 
     def _pack(self) -> Request:
-        call, payload = calls.writes_request(
+        request = calls.writes_request(
             self._address.ns_key, self._checkpoint_id, self._task, self._scope.codec.cipher
         )
-        call.run_key, call.is_copy = self._run_key, self._is_copy
-        return call, payload
+        request.call.run_key, request.call.is_copy = self._run_key, self._is_copy
+        return request
 
 
-async def _send(scope: Scope, address: Address, run: runs.Run | None, request: Request) -> Outcome:
-    if not request[0].is_copy:  # Else the official saver has accepted it already.
-        runs.describe(request[0], run, raises_on_conflict=scope.store.raises_on_conflict)
-    reply, refusal = await scope.store.batcher.submit(address.thread, request)
-    if run is not None and run.generation is None and refusal is None:
+async def _send(scope: Scope, address: Address, run: runs.Run | None, request: Request) -> Reply:
+    if not request.call.is_copy:  # Else the official saver has accepted it already.
+        runs.describe(request.call, run, raises_on_conflict=scope.store.raises_on_conflict)
+    reply = await scope.store.batcher.submit(address.thread, request)
+    if run is not None and run.generation is None and reply.refusal is None:
         run.generation = reply.generation
-    return reply, refusal
+    return reply
 
 
 def _raise(refusal: str, address: Address) -> NoReturn:

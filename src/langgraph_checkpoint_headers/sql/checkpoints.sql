@@ -1,5 +1,6 @@
 -- name: write
-SELECT {schema}.write($1, $2::text::jsonb, $3)
+SELECT {schema}.write($1, $2, $3, $4::text::jsonb, $5::text::jsonb, $6::text::jsonb, $7::text::jsonb,
+    $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24::text::jsonb)
 
 -- name: read
 SELECT * FROM {schema}.read($1, $2, $3, $4, $5::text::jsonb)

@@ -93,7 +93,7 @@ FROM jsonb_array_elements($2::text::jsonb) key, LATERAL (
 INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, task_path, idx,
                                channel, type, blob)
 SELECT $1::text, new->>0, new->>1, new->>2, new->>3, (new->4)::integer, new->>5, new->>6,
-       substr($3::bytea, (new->7)::integer + 1, (new->8)::integer)
+       substr($3::bytea, (new->7)::integer, (new->8)::integer)
 FROM jsonb_array_elements($2::text::jsonb) new
 ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx) DO UPDATE
 SET channel = excluded.channel, type = excluded.type, blob = excluded.blob
@@ -103,7 +103,7 @@ WHERE excluded.idx < 0
 WITH blobs AS (
     INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
     SELECT $1::text, new->>0, new->>1, new->>2, new->>3,
-           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+           substr($4::bytea, (new->4)::integer, (new->5)::integer)
     FROM jsonb_array_elements($3::text::jsonb) new
     ON CONFLICT DO NOTHING
 )

@@ -52,7 +52,7 @@ WITH emptied AS (
 )
 UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, data) = (
     SELECT (new->>0)::uuid, (new->1)::integer, (new->2)::smallint, (new->3)::bigint,
-           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+           substr($4::bytea, (new->4)::integer, (new->5)::integer)
     FROM (SELECT $3::text::jsonb->call_id::text) AS given (new))
 WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 <> '0'
 
@@ -60,14 +60,14 @@ WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 <> '0'
 UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
     SELECT new->>0, (new->1)::bigint, (new->>2)::json,
            CASE WHEN new->3 <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text(new->3)) END,
-           substr($4::bytea, (new->4)::integer + 1, (new->5)::integer)
+           substr($4::bytea, (new->4)::integer, (new->5)::integer)
     FROM (SELECT $3::text::jsonb->stamp::text) AS given (new))
 WHERE {of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
 
 -- name: insert_blobs
 INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
 SELECT $1::uuid, $2::bigint, (new->0)::bigint, (new->1)::integer, (new->2)::integer,
-       substr($4::bytea, (new->3)::integer + 1, (new->4)::integer)
+       substr($4::bytea, (new->3)::integer, (new->4)::integer)
 FROM jsonb_array_elements($3::text::jsonb) new
 
 -- name: group_sizes
@@ -114,6 +114,6 @@ WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0
 
 -- name: replace_entries
 UPDATE {schema}.transcripts
-SET data = substr($6::bytea, ($5::text::jsonb->seq::text->0)::integer + 1,
+SET data = substr($6::bytea, ($5::text::jsonb->seq::text->0)::integer,
                   ($5::text::jsonb->seq::text->1)::integer)
 WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0

@@ -97,10 +97,10 @@ class _Encoder:
             namespace, namespace_key(namespace), check_checkpoint_id(checkpoint_id),
             stored.parent_id, random_token(), state.group_id, state.manifest, None, body,
         )  # fmt: skip
-        call, payload = calls.put_request(header, blobs, metadata.searchable(kept))
+        call, sealed = calls.put_call(header, metadata.searchable(kept))
         call.run_key, call.has_work = run_key(kept.get("run_id")), has_work
         call.predates_v4 = headers.predates_v4(fields)
-        return call, payload
+        return Request(call, sealed, blobs)
 
 
 def _writes_request(task: list[StoredWrite], codec: Codec, written: dict[SlotKey, int]) -> Request:
@@ -118,10 +118,10 @@ def _writes_request(task: list[StoredWrite], codec: Codec, written: dict[SlotKey
 async def _store(
     locked: Locked, requests: list[Request], moments: Iterable[datetime | None]
 ) -> None:
-    for (call, _), moment in zip(requests, moments, strict=True):
-        call.at, call.is_copy = moment, True
-    if refusals := set(await locked.write(requests)) - {None}:
-        raise TransferError(f"The database refused a part of it: {refusals.pop()}.")
+    for request, moment in zip(requests, moments, strict=True):
+        request.call.at, request.call.is_copy = moment, True
+    if requests and (refusal := await locked.write(requests)):
+        raise TransferError(f"The database refused a part of it: {refusal}.")
 
 
 def _digests(parent_id: str | None, body: bytes, values: dict[str, Any]) -> tuple[bytes, _Digests]:

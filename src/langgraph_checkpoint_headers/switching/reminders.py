@@ -30,9 +30,9 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 async def leave_ours(locked: Locked, action: Action) -> None:
     writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
-    call, payload = calls.writes_request(KEY, new_id(action), writes, None)
-    call.at = locked.row["updated_at"]  # It is no activity.
-    await locked.write([(call, payload)])
+    request = calls.writes_request(KEY, new_id(action), writes, None)
+    request.call.at = locked.row["updated_at"]  # It is no activity.
+    await locked.write([request])
 
 
 async def ours(locked: Locked) -> list[str]:

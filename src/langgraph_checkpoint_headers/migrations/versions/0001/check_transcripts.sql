@@ -1,5 +1,5 @@
--- Which rule of LangGraph's _TranscriptWrite a put breaks, 'replay' if its entries are stored
--- already, or null. The saver has checked the rules that need no stored row.
+-- Which rule of LangGraph's _TranscriptWrite a put breaks, or null. The saver has checked the rules
+-- that need no stored row.
 CREATE FUNCTION check_transcripts(key uuid, part bigint, ns bigint, put jsonb)
 RETURNS text
 LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom_plan
@@ -67,6 +67,6 @@ BEGIN
             RETURN 'transcript_conflict';
         END IF;
     END LOOP;
-    RETURN CASE WHEN stored.stamp IS NOT NULL THEN 'replay' END;
+    RETURN NULL;
 END
 $$
