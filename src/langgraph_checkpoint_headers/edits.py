@@ -14,6 +14,7 @@ from .errors import DamagedDataError
 # Where it starts and stops in the old bytes, and what goes there instead.
 Splice = tuple[int, int, bytes]
 
+_COUNT_BYTES = 5
 _SHORTEST_RUN = 48
 # Bounds the search, and the splices of one edit, for values that changed everywhere.
 _MAX_SEARCHES = 512
@@ -25,6 +26,8 @@ _decode = msgspec.msgpack.Decoder(list[Splice]).decode
 
 def find(old: bytes, new: bytes) -> list[Splice]:
     """Return the splices last to first, so that applying one moves none of the rest."""
+    if appended := _find_append(old, new):
+        return appended
     splices: list[Splice] = []
     view = memoryview(new)
     regions = [(0, len(old), 0, len(new))]
@@ -70,6 +73,15 @@ def apply(value: bytearray, edit: bytes) -> int:
         if stop - start != len(data):
             moved += size - stop
     return moved
+
+
+def _find_append(old: bytes, new: bytes) -> list[Splice] | None:
+    """The commonest edit, in one comparison: a new count at the front, and more at the end."""
+    if _COUNT_BYTES < len(old) < len(new) and new.startswith(
+        memoryview(old)[_COUNT_BYTES:], _COUNT_BYTES
+    ):
+        return [(len(old), len(old), new[len(old) :]), (0, _COUNT_BYTES, new[:_COUNT_BYTES])]
+    return None
 
 
 def _shared_length(

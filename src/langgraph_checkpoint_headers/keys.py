@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+from functools import lru_cache
 from hashlib import blake2b
 
 from langchain_core.runnables import RunnableConfig
@@ -13,6 +14,7 @@ from .limits import MAX_KEY_BYTES, check_text
 
 NO_TENANT = ""
 ROOT_KEY = 0
+_RECENT_NAMES = 256
 
 # Our own, since applications seed the shared one.
 _random = random.Random()
@@ -20,7 +22,7 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_random.seed)
 
 
-class Thread(Struct, frozen=True):
+class Thread(Struct, frozen=True, gc=False):
     tenant: str
     id: str
     key: str
@@ -31,12 +33,16 @@ class Thread(Struct, frozen=True):
             raise InvalidInputError(
                 'A thread id is needed: pass {"configurable": {"thread_id": ...}}.'
             )
-        name = str(thread_id)
-        # Neither part can hold a NUL, so no two pairs give the same bytes.
-        return cls(tenant, name, _uuid(tenant.encode() + b"\0" + check_text("thread_id", name)))
+        return _thread(tenant, str(thread_id))
 
 
-class Address(Struct, frozen=True):
+@lru_cache(maxsize=_RECENT_NAMES)
+def _thread(tenant: str, name: str) -> Thread:
+    # Neither part can hold a NUL, so no two pairs give the same bytes.
+    return Thread(tenant, name, _uuid(tenant.encode() + b"\0" + check_text("thread_id", name)))
+
+
+class Address(Struct, frozen=True, gc=False):
     """A checkpoint, or with no id the latest one of a namespace."""
 
     thread: Thread

@@ -19,23 +19,26 @@ class Leases:
         self.may_linger = False
         self._pool = pool
         self._idle: list[Any] = []
-        self._waiting = 0
+        # Callers wait here and not in the pool, which knows nothing of the idle connections.
+        self._turns = asyncio.Semaphore(pool.get_max_size())
         self._sweeper: asyncio.Task[None] | None = None
 
     async def take(self) -> Any:
-        while self._idle:
-            connection = self._idle.pop()
-            if is_open(connection):
-                return connection
-            await self._release(connection)
-        self._waiting += 1
+        await self._turns.acquire()
         try:
+            while self._idle:
+                connection = self._idle.pop()
+                if is_open(connection):
+                    return connection
+                await self._release(connection)
             return await self._pool.acquire()
-        finally:
-            self._waiting -= 1
+        except BaseException:
+            self._turns.release()
+            raise
 
     async def give_back(self, connection: Any, *, is_sound: bool) -> None:
-        if is_sound and self.may_linger and not self._waiting:
+        self._turns.release()
+        if is_sound and self.may_linger:
             self._idle.append(connection)
             self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
         else:
@@ -72,9 +75,10 @@ class Leases:
 
 
 def is_open(connection: Any) -> bool:
-    with contextlib.suppress(*DRIVER_ERRORS):  # The pool takes back one that has closed.
+    try:
         return not connection.is_closed()
-    return False
+    except DRIVER_ERRORS:  # The pool takes back one that has closed.
+        return False
 
 
 def terminate(connection: Any) -> None:

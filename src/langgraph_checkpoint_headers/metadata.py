@@ -58,6 +58,8 @@ def searchable(value: object) -> Any:
     """The nearest thing that JSONB can hold. Filters take the same form, so they still match."""
     if type(value) is int or (type(value) is str and value.isascii() and "\0" not in value):
         return value
+    if isinstance(value, dict):
+        return {searchable(str(key)): searchable(item) for key, item in value.items()}
     if isinstance(value, Enum):
         return searchable(value.value)
     if isinstance(value, str):
@@ -68,11 +70,9 @@ def searchable(value: object) -> Any:
         return int(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, dict | Mapping):
-        return {searchable(str(key)): searchable(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [searchable(item) for item in value]
-    if isinstance(value, BaseModel):
+    if isinstance(value, Mapping | BaseModel):
         return searchable(dict(value))
     if isinstance(value, Struct):
         return searchable(asdict(value))

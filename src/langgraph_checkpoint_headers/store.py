@@ -41,7 +41,7 @@ class Store:
     async def finish_writes(self) -> None:
         # The first turn of the loop lets writes that were only just scheduled begin.
         await asyncio.sleep(0)
-        while self.writes_in_flight.count or self.batcher.senders:
+        while self.writes_in_flight.count or self.batcher.lines:
             await asyncio.sleep(0.005)
 
 

@@ -35,6 +35,7 @@ from .values import Value
 from .workload import in_thread_if_heavy
 
 _SCALARS = (str, int, float, bytes, type(None))
+_POINTERS = (_TranscriptWrite, _TranscriptRef)
 
 
 class Put:
@@ -84,16 +85,22 @@ class Put:
         for name, value in self._objects.items():
             if name not in held:
                 check_text("A channel's name", name)
-            if isinstance(value, _TranscriptWrite | _TranscriptRef):
+            if isinstance(value, _POINTERS):
                 values[name] = Value("transcript", b"", pointer=(value.transcript_id, value.head))
                 continue
-            if self._parent and name in held and name in versions and name not in new_versions:
+            # A caller may change a scalar and give it no new version.
+            if (
+                name not in new_versions
+                and not isinstance(value, _SCALARS)
+                and self._parent
+                and name in held
+                and name in versions
+                and held[name].link.size
+            ):
                 if parent_versions is None:
                     fields, _ = headers.decode_body(self._parent.header.body)
                     parent_versions = fields.get("channel_versions") or {}
-                # A caller may change a scalar and give it no new version.
-                is_scalar = isinstance(value, _SCALARS) or not held[name].link.size
-                if not is_scalar and parent_versions.get(name) == versions[name]:
+                if parent_versions.get(name) == versions[name]:
                     values[name] = None
                     continue
             values[name] = self._dump(name)
