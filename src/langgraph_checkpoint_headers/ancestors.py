@@ -1,28 +1,13 @@
 """Which ancestors the checkpoints that stay are rebuilt from. Pure: no I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-
-from langgraph.checkpoint.serde.types import TASKS
+from collections.abc import Collection, Mapping
 
 from . import headers
 from .headers import COUNTERS, Header
 
 # LangGraph.js marks a thread with DeltaChannels so, and may not say which they are.
 JS_DELTA_MARK = "delta_writes_versioned"
-
-
-def delta_channels(namespace: Iterable[Header]) -> set[str] | None:
-    """The `DeltaChannel`s that these headers name, or None if there is no sign of any."""
-    names: set[str] = set()
-    has_unnamed = False
-    for header in namespace:
-        _, metadata = headers.decode_body(header.body)
-        names.update(headers.counted_channels(metadata), header.serves or ())
-        names.update(name for name, link in header.manifest.items() if link.is_snapshot)
-        has_unnamed = has_unnamed or JS_DELTA_MARK in metadata
-    names.discard(TASKS)
-    return names if names or has_unnamed else None
 
 
 def replayed_channels(header: Header, known: set[str]) -> set[str]:
@@ -38,17 +23,22 @@ def replayed_channels(header: Header, known: set[str]) -> set[str]:
 
 def walked(
     namespace: Mapping[str, Header], replayed: Mapping[str, set[str]]
-) -> dict[str, set[str]]:
-    """For each ancestor, the channels that some walk in `replayed` asks it for."""
+) -> tuple[dict[str, set[str]], set[str]]:
+    """For each ancestor, the channels that some walk in `replayed` asks it for. Also the ids at
+    which walks broke off, because `namespace` lacks them."""
     asked: dict[str, set[str]] = defaultdict(set)
+    lacking = set()
     for checkpoint_id, channels in replayed.items():
         header = namespace[checkpoint_id]
-        while channels and header.parent_id and header.parent_id in namespace:
+        while channels and header.parent_id:
+            if header.parent_id not in namespace:
+                lacking.add(header.parent_id)
+                break
             header = namespace[header.parent_id]
             channels = channels - asked[header.id]  # The rest of their way is known.
             asked[header.id] |= channels
             channels = channels - header.manifest.keys()
-    return asked
+    return asked, lacking
 
 
 def needed(

@@ -12,7 +12,7 @@ from .conninfo import Target
 
 _CONNECT_TIMEOUT = 5
 _MAX_DESCRIBED = 256
-_FUNCTION_CALL = re.compile(r'SELECT (\* FROM )?".*"\.(read|write)\([^()]*\)')
+_FUNCTION_CALL = re.compile(r'SELECT (\* FROM |key, )?".*"\.(read|write|delete_thread)\(.*', re.S)
 
 if TYPE_CHECKING:
     _Base = Any
@@ -30,7 +30,7 @@ class Connection(_Base):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.is_direct = False
         self._pid = os.getpid()
-        self._described: dict[str, Any] = {}
+        self._described: dict[tuple[str, bool], Any] = {}
         super().__init__(*args, **kwargs)
 
     async def _get_statement(self, query: str, timeout: float | None, **options: Any) -> Any:
@@ -40,14 +40,17 @@ class Connection(_Base):  # type: ignore[misc]
             or options.get("ignore_custom_codec")
         ):
             return await super()._get_statement(query, timeout, **options)
-        statement = self._described.get(query)
+        key = query, self.is_in_transaction()
+        statement = self._described.get(key)
         if statement is None or statement.closed:
             is_kept = options.get("use_cache", True) and len(self._described) < _MAX_DESCRIBED
-            # Other statements are planned anew each time, for the partition that they name.
-            options["named"] = is_kept and self.is_direct and bool(_FUNCTION_CALL.fullmatch(query))
+            # Other statements have to be planned anew each time, for the partition that they name.
+            # The saver's transactions see to that, and so does a statement with no name.
+            may_be_named = key[1] or _FUNCTION_CALL.fullmatch(query)
+            options["named"] = bool(is_kept and self.is_direct and may_be_named)
             statement = await super()._get_statement(query, timeout, **options)
             if is_kept:
-                self._described[query] = statement
+                self._described[key] = statement
         return statement
 
     async def find_out_if_direct(self) -> None:

@@ -1,6 +1,7 @@
 """History, page by page. No connection is held between pages."""
 
-from collections.abc import AsyncIterator, Sequence
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
@@ -16,9 +17,10 @@ from .errors import InvalidInputError
 from .headers import Header
 from .keys import ROOT_KEY, Address, Thread, checkpoint_id_of, make_config, namespace_key
 from .reads import Loaded
+from .rows import Rows
 from .statements import as_json
 from .store import Scope
-from .workload import pages
+from .workload import PAGE_BYTES, pages
 
 _HEADERS_PER_PAGE = 250
 # Across threads each page sorts all that match, so there should be few.
@@ -46,6 +48,8 @@ class Query(Struct, frozen=True):
 class Listed(Struct, frozen=True):
     thread: Thread
     header: Header
+    rows: Rows | None = None
+    """Set if they hold its values."""
 
 
 def check_limit(limit: int | None) -> float:
@@ -55,7 +59,7 @@ def check_limit(limit: int | None) -> float:
 
 
 async def header_pages(
-    scope: Scope, query: Query, *, with_removed: bool = False
+    scope: Scope, query: Query, *, with_removed: bool = False, wants_values: bool = False
 ) -> AsyncIterator[list[Listed]]:
     """Greatest id first, across every namespace and thread that the query covers."""
     config = query.config or {}
@@ -70,12 +74,17 @@ async def header_pages(
 
     async def of_thread(thread: Thread, after: _Place, size: int) -> list[Listed]:
         request = {"limit": size, "with_removed": with_removed, "before": before}
-        optional = {"filter": wanted and msgspec.Raw(wanted), "after": after[0] and after}
+        optional = {
+            "filter": wanted and msgspec.Raw(wanted),
+            "after": after[0] and after,
+            "room": wants_values and PAGE_BYTES,
+        }
         described = as_json(request | {key: each for key, each in optional.items() if each})
-        found = await database.fetch(
-            "read", thread.key, "headers", ns_key, checkpoint_id, described
+        fetched = await database.fetch(
+            "read", thread.key, "checkpoints", ns_key, checkpoint_id, described
         )
-        page = [Listed(thread, header) for header in rows.Rows(thread, found, None).headers]
+        found = Rows(thread, fetched, scope.codec.cipher)
+        page = [Listed(thread, each, found if found.has_values else None) for each in found.headers]
         return sorted(page, key=_place, reverse=True)
 
     async def of_all(after: _Place, size: int) -> list[Listed]:
@@ -88,8 +97,9 @@ async def header_pages(
 
     left = check_limit(query.limit)
     after: _Place = None, None, None
+    most = _CHECKPOINTS_PER_PAGE if wants_values else _HEADERS_PER_PAGE
     while left > 0:
-        size = int(min(left, _HEADERS_PER_PAGE if thread else _HEADERS_PER_SCAN))
+        size = int(min(left, most if thread else _HEADERS_PER_SCAN))
         page = await (of_thread(thread, after, size) if thread else of_all(after, size))
         if page:
             yield page
@@ -121,7 +131,11 @@ async def list_headers(scope: Scope, query: Query) -> AsyncIterator[CheckpointHe
 
 async def list_checkpoints(scope: Scope, query: Query) -> AsyncIterator[CheckpointTuple]:
     database = scope.store.database
-    async for page in header_pages(scope, query):
+    async for page in header_pages(scope, query, wants_values=True):
+        if found := page[0].rows:
+            for loaded in _rebuild(found, [each.header for each in page]):
+                yield reads.to_tuple(loaded, scope.codec)
+            continue
         for thread, listed in groupby(page, lambda each: each.thread):
             async for loaded in load_all(scope, database, thread, [each.header for each in listed]):
                 if loaded.header.serves is None:  # Else it was pruned since it was listed.
@@ -133,10 +147,15 @@ async def load_all(
 ) -> AsyncIterator[Loaded]:
     """Fetch the bytes of those that are still stored, in order, a bounded amount at a time."""
     for page in pages(wanted, lambda header: header.size, _CHECKPOINTS_PER_PAGE):
-        request = {"checkpoints": [(header.ns_key, header.id) for header in page]}
+        request = {"checkpoints": [(each.ns_key, each.id) for each in page], "room": sys.maxsize}
         anywhere = Address(thread, "", ROOT_KEY, None)
         found = await rows.read(scope, session, "checkpoints", anywhere, request)
-        states = found.states((header, header.manifest) for header in found.headers)
-        for header, state in zip(found.headers, states, strict=True):
-            yield Loaded(header, state, found)
-        del found, states
+        for loaded in _rebuild(found, found.headers):
+            yield loaded
+        del found
+
+
+def _rebuild(found: Rows, wanted: Sequence[Header]) -> Iterator[Loaded]:
+    states = found.states((header, header.manifest) for header in wanted)
+    for header, state in zip(wanted, states, strict=True):
+        yield Loaded(header, state, found)

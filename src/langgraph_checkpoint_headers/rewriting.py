@@ -26,6 +26,8 @@ class StoredWrites(Struct, frozen=True):
     call_id: int
     run_key: str | None
     writes: TaskWrites
+    size: int
+    """As it is stored."""
 
 
 async def headers_of(locked: Locked, wanted: Mapping[int, int] | None = None) -> list[Header]:
@@ -45,14 +47,17 @@ async def writes_of(
     for page in pages(index, lambda row: row["size"], _ROWS_PER_PAGE):
         keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
         for row, [data] in zip(page, await locked.fetch("read_calls", keys), strict=True):
-            ns_key, checkpoint_id, call_id, run_key, _ = row
+            ns_key, checkpoint_id, call_id, run_key, size = row
             address = Address(locked.thread, "", ns_key, checkpoint_id)
             with rows.Reading(address, "the pending writes"):
                 writes = tasks.unseal(data, locked.scope.codec.cipher)
-            yield StoredWrites(ns_key, checkpoint_id, call_id, run_key and run_key.hex, writes)
+            run = run_key and run_key.hex
+            yield StoredWrites(ns_key, checkpoint_id, call_id, run, writes, size)
 
 
-async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> None:
+async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int:
+    """A row with no slots is deleted. Return how many bytes that freed."""
+    freed = 0
     for page in pages(changed, lambda row: row.writes.size, _ROWS_PER_PAGE):
         payload = Payload()
         described = {}
@@ -61,7 +66,9 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> Non
             stored = payload.add(tasks.seal(task, locked.scope.codec.cipher))
             counts = len(task.slots), task.outcome, task.channel_mask
             described[row.call_id] = row.run_key, *counts, *stored
+            freed += row.size - (stored[1] if task.slots else 0)
         await locked.fetch("replace_writes", as_json(described), payload.joined())
+    return freed
 
 
 async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:

@@ -62,8 +62,12 @@ class _AncestorsInfo(Struct, array_like=True, tag="ancestors"):
     ids: list[str]
 
 
+class _ValuesInfo(Struct, array_like=True, tag="values"):
+    pass
+
+
 _decode_info = msgspec.json.Decoder(
-    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _AncestorsInfo
+    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _AncestorsInfo | _ValuesInfo
 ).decode
 
 
@@ -107,6 +111,8 @@ class Rows:
         self.entries: list[tuple[EntryInfo, bytes]] = []
         self.ancestors: list[str] | None = None
         """Nearest first. None if the checkpoint that was asked for is not stored."""
+        self.has_values = False
+        """Whether a page of headers came with its values and pending writes."""
         self._cipher = cipher
         self._chains: dict[tuple[int, int], bytes] = {}
         self._writes: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
@@ -126,6 +132,8 @@ class Rows:
                 self.entries.append((info, data))
             elif type(info) is _AncestorsInfo:
                 self.ancestors = info.ids
+            else:
+                self.has_values = True
         if headers:
             headers.sort(key=lambda each: each[0].place)
             self.headers = [open_header(thread, *each) for each in headers]

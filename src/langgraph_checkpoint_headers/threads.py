@@ -53,7 +53,7 @@ class Locked(Struct, frozen=True):
         return folding.decode_reply(reply).refusal
 
     async def usage(self) -> Row:
-        return (await self.fetch("thread_usage", None))[0]
+        return (await self.fetch("thread_usage"))[0]
 
 
 async def exists(scope: Scope, thread: Thread) -> bool:

@@ -18,6 +18,8 @@ from .threads import Locked, Removed
 # The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
 DELETED_RUN = "0" * 32
 
+_FIRST_ANCESTORS = 128
+
 Key = tuple[int, str]
 
 
@@ -61,13 +63,8 @@ async def trim(
     """
     doomed_runs = [*run_keys, DELETED_RUN]
     kept_keys = {(each.ns_key, each.id) for each in kept}
-    replaying = {each.ns_key for each in everything if each.may_replay}
-    replaying &= {each.ns_key for each in kept}
-    candidates = (*kept, *(each for each in everything if each.ns_key in replaying))
-    needed = {each.stamp: each.ns_key for each in candidates}
-    known = {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, needed)}
-
-    serves, delta_channels = await _find_ancestors(locked, known, kept_keys, replaying)
+    known = await _headers(locked, kept)
+    serves, delta_channels = await _find_ancestors(locked, everything, known)
     staying = sorted(kept_keys | serves.keys())
     stamps = {known[key].stamp for key in staying}
     going = [each for each in everything if each.stamp not in stamps]
@@ -77,54 +74,82 @@ async def trim(
         for key in staying
     ]
 
-    [deleted] = await locked.fetch(
+    [[*deleted, has_transcripts]] = await locked.fetch(
         "delete_checkpoints", as_texts(stamps), doomed_runs, _joined(serves)
     )
-    ns_keys = as_texts(ns_key for ns_key, _ in staying)
-    [before] = await locked.fetch("thread_usage", ns_keys)
-    await _trim_writes(locked, serves, kept_keys, doomed_runs)
+    removed = Removed(*deleted) + await _trim_writes(locked, serves, kept_keys, doomed_runs)
     freed = await _trim_groups(locked, known, survivors, {each.group_id for each in going})
-    if before["entries"]:
-        await _trim_transcripts(locked, survivors)
+    if has_transcripts:
+        freed += await _trim_transcripts(locked, survivors)
 
     has_trimmed = going or any(each.serves is not None for each in survivors)
     await locked.fetch("refresh_thread", bool(run_keys), [*delta_channels] if has_trimmed else None)
-    [after] = await locked.fetch("thread_usage", ns_keys)
-    checkpoints, writes, size = (
-        count + before[name] - after[name]
-        for name, count in zip(Removed.__struct_fields__, deleted, strict=True)
-    )
-    return Removed(checkpoints, writes, max(size + freed, 0))
+    hidden = sum(known[key].serves is None for key in serves.keys() - kept_keys)
+    return Removed(removed.checkpoints + hidden, removed.writes, max(removed.bytes + freed, 0))
+
+
+async def _headers(locked: Locked, wanted: Iterable[Outline]) -> dict[Key, Header]:
+    stamps = {each.stamp: each.ns_key for each in wanted}
+    return {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, stamps)}
 
 
 async def _find_ancestors(
-    locked: Locked, known: dict[Key, Header], kept: set[Key], replaying: set[int]
+    locked: Locked, everything: list[Outline], known: dict[Key, Header]
 ) -> tuple[dict[Key, set[str]], set[str]]:
-    """Return what each ancestor has to serve, and the thread's `DeltaChannel`s."""
-    namespaces: dict[int, dict[str, Header]] = defaultdict(dict)
-    for (ns_key, checkpoint_id), header in known.items():
-        if ns_key in replaying:
-            namespaces[ns_key][checkpoint_id] = header
+    """Return what each ancestor of the headers in `known` has to serve, and the thread's
+    `DeltaChannel`s. The ancestors are added to `known`."""
+    replaying = {each.ns_key for each in everything if each.may_replay}
+    heads: dict[int, list[Header]] = defaultdict(list)
+    for header in known.values():
+        if header.ns_key in replaying:
+            heads[header.ns_key].append(header)
+    if not heads:
+        return {}, set()
+    unread: dict[int, dict[str, Outline]] = defaultdict(dict)
+    for each in everything:
+        if each.ns_key in heads and (each.ns_key, each.id) not in known:
+            unread[each.ns_key][each.id] = each
+    named: dict[int, set[str]] = {}
+    for ns_key, name in await locked.fetch("delta_channels", as_texts(heads)):
+        if name != TASKS:
+            named.setdefault(ns_key, set()).update([] if name is None else [name])
+
     serves: dict[Key, set[str]] = {}
-    all_names: set[str] = set()
-    for ns_key, namespace in namespaces.items():
-        heads = [header for header in namespace.values() if (ns_key, header.id) in kept]
-        names = ancestors.delta_channels(namespace.values())
-        asked: dict[str, set[str]] = {}
-        if names is not None:
-            replayed = {head.id: ancestors.replayed_channels(head, names) for head in heads}
-            asked = ancestors.walked(namespace, replayed)
-            all_names |= names
-        senders = {head.parent_id for head in heads if ancestors.reads_parents_sends(head)}
+    for ns_key, kept in heads.items():
+        replayed = {}
+        if ns_key in named:
+            replayed = {head.id: ancestors.replayed_channels(head, named[ns_key]) for head in kept}
+        senders = {head.parent_id for head in kept if ancestors.reads_parents_sends(head)}
+        namespace = {head.id: head for head in kept}
+        asked = await _walk(locked, namespace, unread[ns_key], replayed, senders)
+        known.update(((ns_key, id), header) for id, header in namespace.items())
         wanted = {TASKS}.union(*asked.values())
         written = await _written_channels(locked, ns_key, asked.keys() | senders, wanted)
         for checkpoint_id, channels in ancestors.needed(namespace, asked, written).items():
             serves[ns_key, checkpoint_id] = channels
-            all_names |= channels
+            named[ns_key] |= channels
         for checkpoint_id, channels in written.items():
             if TASKS in channels and checkpoint_id in senders and checkpoint_id in namespace:
                 serves.setdefault((ns_key, checkpoint_id), set()).add(TASKS)
-    return serves, all_names
+    return serves, set().union(*named.values())
+
+
+async def _walk(
+    locked: Locked,
+    namespace: dict[str, Header],
+    unread: dict[str, Outline],
+    replayed: dict[str, set[str]],
+    senders: set[str | None],
+) -> dict[str, set[str]]:
+    """Move headers from `unread` to `namespace`, greatest id first, until no walk breaks off."""
+    count = _FIRST_ANCESTORS
+    while True:
+        asked, lacking = ancestors.walked(namespace, replayed)
+        if unread.keys().isdisjoint(lacking | senders):
+            return asked
+        page = [unread.pop(checkpoint_id) for checkpoint_id in [*unread][:count]]
+        namespace.update((each.id, each) for each in (await _headers(locked, page)).values())
+        count *= 4
 
 
 async def _written_channels(
@@ -148,8 +173,9 @@ def _what_stays(header: Header, serves: set[str] | None, gone: set[Key]) -> Head
 
 async def _trim_writes(
     locked: Locked, serves: dict[Key, set[str]], kept: set[Key], doomed_runs: list[str]
-) -> None:
+) -> Removed:
     """Of an ancestor's writes that should go, leave those that are replayed."""
+    slots = 0
     changed: list[StoredWrites] = []
     taken: set[tuple[Key, str, int]] = set()
     async for row in rewriting.writes_of(locked, _joined(serves)):
@@ -164,7 +190,8 @@ async def _trim_writes(
             continue
         if replayed != task.slots or row.run_key != DELETED_RUN:
             changed.append(replace(row, writes=replace(task, slots=replayed), run_key=DELETED_RUN))
-    await rewriting.replace_writes(locked, changed)
+            slots += len(task.slots) - len(replayed)
+    return Removed(0, slots, await rewriting.replace_writes(locked, changed))
 
 
 async def _trim_groups(
@@ -178,7 +205,8 @@ async def _trim_groups(
         chains = used[header.group_id]
         for link in header.manifest.values():
             chains[link.chain] = max(chains.get(link.chain, 0), link.length)
-    sizes = await locked.fetch("group_sizes", as_texts(used))
+    untouched = as_texts(used.keys() - touched)
+    sizes = await locked.fetch("group_sizes", untouched) if untouched else []
     # A checkpoint that was put twice leaves blobs that no header names.
     stale = touched | {group for group, blobs in sizes if blobs > sum(used[group].values())}
     moving, staying = [], []
@@ -195,7 +223,7 @@ async def _trim_groups(
     return freed
 
 
-async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> None:
+async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:
     forks = {
         (ns_key, name): (parent, fork_seq)
         for ns_key, name, parent, fork_seq in await locked.fetch("transcript_forks")
@@ -209,7 +237,8 @@ async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> None:
                 name, fork_seq = forks[key]
                 name, head = (name, min(head, fork_seq)) if fork_seq else (None, 0)
     limits = {f"{ns_key} {name}": head for (ns_key, name), head in heads.items()}
-    await locked.fetch("delete_entries", as_json(limits))
+    [[freed]] = await locked.fetch("delete_entries", as_json(limits))
+    return int(freed)
 
 
 def _joined(keys: Iterable[Key]) -> list[str]:

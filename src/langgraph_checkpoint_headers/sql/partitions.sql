@@ -77,7 +77,7 @@ UPDATE {schema}.transcripts SET partition_key = $3 WHERE {of_thread}
 UPDATE {schema}.writes SET partition_key = $3 WHERE {of_thread}
 
 -- name: move_thread
-UPDATE {schema}.threads SET partition_key = $3 WHERE {of_thread}
+UPDATE {schema}.threads SET partition_key = $3 WHERE {is_at_home}
 
 -- name: drop_partition
 SELECT {schema}.drop_partition($1)

@@ -14,25 +14,24 @@ FROM {schema}.threads WHERE thread_key = $1
 -- name: of_thread
 thread_key = $1 AND partition_key = $2
 
--- name: in_namespaces
-($3::text[] IS NULL OR ns_key = ANY ($3::text[]::bigint[]))
+-- name: is_at_home
+-- For `threads`. Put so, the partition's index cannot be used: a new one looks empty to the planner.
+thread_key = $1 AND (partition_key = $2) IS TRUE
 
 -- name: thread_usage
--- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them. With
--- $3, no blobs are counted, and only the headers and writes of those namespaces.
+-- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them.
 SELECT h.checkpoints, w.writes, t.entries, h.index_bytes, (
     h.bytes + w.bytes + t.bytes
-    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs
-       WHERE {of_thread} AND $3::text[] IS NULL)
+    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
 ) AS bytes
 FROM (
     SELECT count(*) FILTER (WHERE serves IS NULL) AS checkpoints,
            coalesce(sum(octet_length(body)), 0) AS bytes,
            coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
-    FROM {schema}.headers WHERE {of_thread} AND {in_namespaces}
+    FROM {schema}.headers WHERE {of_thread}
 ) h, (
     SELECT coalesce(sum(slots), 0) AS writes, coalesce(sum(octet_length(data)), 0) AS bytes
-    FROM {schema}.writes WHERE {of_thread} AND {in_namespaces}
+    FROM {schema}.writes WHERE {of_thread}
 ) w, (
     SELECT count(*) AS entries, coalesce(sum(octet_length(data)), 0) AS bytes
     FROM {schema}.transcripts WHERE {of_thread}
@@ -120,4 +119,4 @@ SELECT (
     WHERE {of_thread} AND ns_key <> 0 AND serves IS NULL
       AND regexp_replace(namespace, ':[^|]*', '', 'g') = $3
     ORDER BY checkpoint_id DESC LIMIT 1
-) FROM {schema}.threads WHERE {of_thread}
+) FROM {schema}.threads WHERE {is_at_home}

@@ -5,12 +5,15 @@
 -- A call's namespace has a task id. A `checkpointer=True` subgraph's has none.
 CASE WHEN strpos(namespace, ':') > 0 THEN metadata->'parents'->>'' END
 
+-- name: may_hold_snapshot
+strpos(manifest::text, ',true') > 0
+
 -- name: outline
 -- Of the namespaces $5, or of all.
 SELECT ns_key, checkpoint_id, stamp, group_id, serves IS NOT NULL,
        coalesce(created_at > now() - $3::interval, false),
        coalesce(run_key = ANY ($4::text[]::uuid[]), false),
-       predates_v4 OR serves IS NOT NULL OR strpos(manifest::text, ',true') > 0
+       predates_v4 OR serves IS NOT NULL OR {may_hold_snapshot}
            OR metadata ?| ARRAY['counters_since_delta_snapshot', 'delta_writes_versioned'],
        {call_root}
 FROM {schema}.headers
@@ -20,8 +23,22 @@ ORDER BY ns_key DESC, checkpoint_id DESC
 -- name: subgraphs_that_may_stay
 -- All but the calls that are old throughout, and started from one of the root checkpoints $4.
 SELECT DISTINCT ns_key FROM {schema}.headers
-WHERE {of_thread} AND ns_key <> 0
+WHERE {of_thread} AND (ns_key < 0 OR ns_key > 0)
   AND (created_at > now() - $3::interval OR ({call_root} = ANY ($4::text[])) IS NOT TRUE)
+
+-- name: delta_channels
+-- The DeltaChannels that the headers of the namespaces $3 name. A null stands for unnamed ones.
+SELECT DISTINCT ns_key, name FROM {schema}.headers, LATERAL (
+    SELECT jsonb_object_keys(metadata->'counters_since_delta_snapshot')
+    WHERE jsonb_typeof(metadata->'counters_since_delta_snapshot') = 'object'
+    UNION ALL
+    SELECT unnest(serves) WHERE serves IS NOT NULL
+    UNION ALL
+    SELECT key FROM json_each(manifest) WHERE {may_hold_snapshot} AND value->>5 = 'true'
+    UNION ALL
+    SELECT NULL WHERE metadata ? 'delta_writes_versioned'
+) named (name)
+WHERE {of_thread} AND ns_key = ANY ($3::text[]::bigint[])
 
 -- name: read_headers
 -- Those with the stamps $3, which are in the namespaces $4, or all.
@@ -83,7 +100,8 @@ SELECT coalesce(sum(bytes), 0) FROM gone
 
 -- name: delete_checkpoints
 -- All but those with the stamps $3, and their writes. Also the writes of the runs $4, unless they
--- hang on one of $5. Returns how many checkpoints, writes and bytes went.
+-- hang on one of $5. Returns how many checkpoints, writes and bytes went, and whether there are
+-- transcripts.
 WITH gone AS (
     DELETE FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
     RETURNING ns_key, checkpoint_id, group_id, serves, octet_length(body) AS bytes
@@ -97,7 +115,8 @@ WITH gone AS (
 )
 SELECT count(*) FILTER (WHERE serves IS NULL),
        (SELECT coalesce(sum(slots), 0) FROM their_writes),
-       coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM their_writes)
+       coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM their_writes),
+       EXISTS (SELECT FROM {schema}.transcripts WHERE {of_thread})
 FROM gone
 
 -- name: transcript_forks
@@ -105,8 +124,12 @@ SELECT ns_key, transcript_id, parent_id, fork_seq FROM {schema}.transcripts
 WHERE {of_thread} AND seq = 0
 
 -- name: delete_entries
-DELETE FROM {schema}.transcripts
-WHERE {of_thread} AND seq > ($3::text::jsonb->(ns_key::text || ' ' || transcript_id))::integer
+WITH gone AS (
+    DELETE FROM {schema}.transcripts
+    WHERE {of_thread} AND seq > ($3::text::jsonb->(ns_key::text || ' ' || transcript_id))::integer
+    RETURNING octet_length(data) AS bytes
+)
+SELECT coalesce(sum(bytes), 0) FROM gone
 
 -- name: read_entries
 SELECT seq, data FROM {schema}.transcripts

@@ -10,7 +10,7 @@ revision = "0001"
 down_revision = None
 
 _SQL = Path(__file__).with_name(revision)
-_READERS = ("checkpoint", "checkpoints", "headers", "history", "transcript")
+_READERS = ("checkpoint", "checkpoints", "history", "transcript")
 _FUNCTIONS = (
     "claim_thread",
     "find_header",

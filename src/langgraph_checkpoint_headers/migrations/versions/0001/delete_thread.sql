@@ -2,7 +2,8 @@
 -- `statuses`. Returns null, or how many checkpoints, writes and bytes went.
 CREATE FUNCTION delete_thread(key uuid, idle_since timestamptz, statuses text[])
 RETURNS text
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+    SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     part bigint;

@@ -2,9 +2,11 @@
 --
 -- A plan that is cached for any partition locks them all, and one that is not cached costs more
 -- than the read. So each partition has its own copy of each reader: see `specialize_functions`.
+-- They test a thread's partition with IS TRUE, or a plan might look for it by that index.
 CREATE FUNCTION read(key uuid, what text, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+    SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     thread threads;

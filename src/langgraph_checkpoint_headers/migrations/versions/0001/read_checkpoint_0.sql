@@ -8,17 +8,12 @@ AS $$
 BEGIN
     RETURN QUERY
     SELECT piece.* FROM threads t
-    LEFT JOIN (
-        SELECT * FROM (
-            SELECT * FROM headers
-            WHERE thread_key = key AND partition_key = 0 AND ns_key = ns AND checkpoint_id = id
-            UNION ALL
-            (SELECT * FROM headers
-             WHERE thread_key = key AND partition_key = 0 AND ns_key = ns AND serves IS NULL
-               AND id IS NULL
-             ORDER BY checkpoint_id DESC LIMIT 1)
-        ) either OFFSET 0
-    ) h ON true, LATERAL (
+    LEFT JOIN headers h ON h.thread_key = key AND h.partition_key = 0 AND ns_key = ns
+        AND checkpoint_id = coalesce(id, (
+            SELECT checkpoint_id FROM headers
+            WHERE thread_key = key AND partition_key = 0 AND ns_key = ns AND serves IS NULL
+            ORDER BY checkpoint_id DESC LIMIT 1)),
+    LATERAL (
         SELECT json_build_array('thread', t.generation, t.epoch, t.seq, t.tip_id)::text, NULL::bytea
         UNION ALL
         SELECT json_build_array('header', h.namespace, ns, h.checkpoint_id, h.parent_id, h.stamp,
@@ -40,6 +35,6 @@ BEGIN
           AND checkpoint_id = ANY (ARRAY[h.checkpoint_id,
                                          CASE WHEN h.predates_v4 THEN h.parent_id END])
     ) piece
-    WHERE t.thread_key = key AND t.partition_key = 0;
+    WHERE t.thread_key = key AND (t.partition_key = 0) IS TRUE;
 END
 $$

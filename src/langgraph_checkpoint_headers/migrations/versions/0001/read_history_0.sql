@@ -10,7 +10,7 @@ BEGIN
     RETURN QUERY
     WITH RECURSIVE here AS (
         SELECT json_build_array('thread', generation, epoch, seq, tip_id)::text AS row, seq
-        FROM threads WHERE thread_key = key AND partition_key = 0
+        FROM threads WHERE thread_key = key AND (partition_key = 0) IS TRUE
     ), target AS (
         SELECT parent_id FROM headers
         WHERE thread_key = key AND partition_key = 0 AND ns_key = ns AND serves IS NULL

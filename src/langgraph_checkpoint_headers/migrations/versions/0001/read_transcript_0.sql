@@ -8,7 +8,7 @@ BEGIN
     RETURN QUERY
     WITH RECURSIVE here AS (
         SELECT json_build_array('thread', generation, epoch, seq, tip_id)::text AS row, seq
-        FROM threads WHERE thread_key = key AND partition_key = 0
+        FROM threads WHERE thread_key = key AND (partition_key = 0) IS TRUE
     ), lineage (transcript_id, head, last) AS (
         SELECT (request->>'transcript') COLLATE "C", (request->'head')::integer,
                (request->'head')::integer + 1

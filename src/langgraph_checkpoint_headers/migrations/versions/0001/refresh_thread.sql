@@ -8,17 +8,19 @@ AS $$
 DECLARE
     head text;
     has_work boolean;
+    predates_v4 boolean;
     written text;
     halted text;
     new_status text;
 BEGIN
-    SELECT h.checkpoint_id, h.has_work INTO head, has_work FROM headers h
+    SELECT h.checkpoint_id, h.has_work, h.predates_v4 INTO head, has_work, predates_v4 FROM headers h
     WHERE thread_key = key AND partition_key = part AND ns_key = 0 AND serves IS NULL
     ORDER BY checkpoint_id DESC LIMIT 1;
     SELECT max(checkpoint_id), max(checkpoint_id) FILTER (WHERE outcome & 6 <> 0)
     INTO written, halted FROM writes
     WHERE thread_key = key AND partition_key = part AND ns_key = 0;
-    new_status := head_status(key, part, head);
+    new_status := CASE WHEN halted >= head OR predates_v4 THEN head_status(key, part, head)
+                       WHEN has_work THEN 'pending' ELSE 'done' END;
     UPDATE threads SET
         head_id = head, head_has_work = coalesce(has_work, false), head_token = NULL,
         written_id = written, halted_id = halted, status = new_status, epoch = epoch + 1,
