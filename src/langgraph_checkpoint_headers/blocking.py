@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from . import runs
@@ -11,6 +13,8 @@ from .errors import UsageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_READ_AHEAD_SECONDS = 0.001
 
 
 def blocking(
@@ -32,22 +36,37 @@ def blocking_iterator(
     @functools.wraps(method)
     def iterate(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         items = getattr(self, method.__name__)(*args, **kwargs)
-        while True:
-            loop = _other_loop(self._database, method.__name__)
-            item = _wait(loop, _next(items))
-            if item is None:
-                return
-            yield item
+        end = None
+        while end is None:
+            ready, end = _wait(_other_loop(self._database, method.__name__), _read_ahead(items))
+            yield from ready
+        if not isinstance(end, StopAsyncIteration):
+            raise end
 
     return iterate
 
 
-async def _next(items: AsyncIterator[T]) -> T | None:
-    return await anext(items, None)
+async def _read_ahead(items: AsyncIterator[T]) -> tuple[list[T], Exception | None]:
+    """The next items, and what ended them. To pass each between threads would cost more than it."""
+    ready: list[T] = []
+    try:
+        ready.append(await anext(items))
+        deadline = time.monotonic() + _READ_AHEAD_SECONDS
+        while time.monotonic() < deadline:
+            ready.append(await anext(items))
+    except Exception as end:
+        return ready, end
+    return ready, None
 
 
 def _wait(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
-    return runs.on_behalf(call, lambda c: asyncio.run_coroutine_threadsafe(c, loop).result())
+    def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
+        # As `run_coroutine_threadsafe`, without its two chained futures.
+        done: SimpleQueue[asyncio.Task[Any]] = SimpleQueue()
+        loop.call_soon_threadsafe(lambda: loop.create_task(coroutine).add_done_callback(done.put))
+        return done.get().result()
+
+    return runs.on_behalf(call, run)
 
 
 def _other_loop(database: Database, name: str) -> asyncio.AbstractEventLoop:

@@ -3,7 +3,7 @@
 CREATE FUNCTION delete_thread(key uuid, idle_since timestamptz, statuses text[])
 RETURNS text
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
-    SET plan_cache_mode = force_generic_plan
+    SET plan_cache_mode = auto
 AS $$
 DECLARE
     part bigint;

@@ -6,7 +6,7 @@
 CREATE FUNCTION read(key uuid, what text, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
-    SET plan_cache_mode = force_generic_plan
+    SET plan_cache_mode = auto
 AS $$
 DECLARE
     thread threads;

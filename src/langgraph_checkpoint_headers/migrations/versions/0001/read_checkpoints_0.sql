@@ -24,7 +24,9 @@ BEGIN
         SELECT json_build_array('thread', generation, epoch, seq, tip_id)::text AS row
         FROM threads WHERE thread_key = key AND (partition_key = 0) IS TRUE
     ), stored AS NOT MATERIALIZED (
-        SELECT * FROM headers WHERE thread_key = key AND partition_key = 0
+        SELECT namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest, serves,
+               created_at, predates_v4, metadata, body
+        FROM headers WHERE thread_key = key AND partition_key = 0
     ), bounded AS NOT MATERIALIZED (
         SELECT *, 0 AS place FROM stored
         WHERE checkpoint_id >= least_id
@@ -34,13 +36,9 @@ BEGIN
           AND coalesce((checkpoint_id, ns_key)
                        < (request->'after'->>0, (request->'after'->1)::bigint), true)
     ), header AS (
-        SELECT namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest, serves,
-               place, created_at, predates_v4, body
-        FROM here, (
-            (SELECT * FROM bounded WHERE ns_key = ns AND checkpoint_id <= greatest_id
-             ORDER BY checkpoint_id DESC LIMIT most)
-            UNION ALL
-            (SELECT * FROM bounded WHERE ns_key = ns AND greatest_id IS NULL
+        SELECT page.* FROM here, (
+            (SELECT * FROM bounded WHERE ns_key = ns AND checkpoint_id <= coalesce(
+                greatest_id, (SELECT max(checkpoint_id) FROM stored WHERE ns_key = ns))
              ORDER BY checkpoint_id DESC LIMIT most)
             UNION ALL
             (SELECT * FROM bounded WHERE ns IS NULL AND coalesce(checkpoint_id <= greatest_id, true)

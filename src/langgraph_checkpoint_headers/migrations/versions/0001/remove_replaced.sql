@@ -6,19 +6,19 @@ LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom
 AS $$
 DECLARE
     put jsonb;
-    inherited jsonb;
+    first_put timestamptz;
+    parent text;
     heirs jsonb[];
 BEGIN
     FOR put IN SELECT jsonb_array_elements(puts) LOOP
         DELETE FROM headers
         WHERE thread_key = key AND partition_key = part AND ns_key = (put->'ns_key')::bigint
           AND checkpoint_id = put->>'id'
-        RETURNING jsonb_build_object(
-            'first_put', created_at,
-            'parent_id', CASE WHEN put->>'parent_id' = checkpoint_id THEN parent_id
-                              ELSE put->>'parent_id' END)
-        INTO inherited;
-        heirs := heirs || (put || coalesce(inherited, '{}'));
+        RETURNING created_at, parent_id INTO first_put, parent;
+        IF FOUND AND put->>'parent_id' = put->>'id' THEN
+            put := put || jsonb_build_object('parent_id', parent);
+        END IF;
+        heirs := heirs || (put || jsonb_build_object('first_put', first_put));
     END LOOP;
     RETURN to_jsonb(heirs);
 END
