@@ -1,9 +1,11 @@
 """What a saver takes from its process and from the server. These read Linux's /proc."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import re
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -17,7 +19,9 @@ from langgraph_checkpoint_headers.demo import corpus
 from tests.support.checkpoints import on, put
 
 from . import workloads as w
-from .harness import footprint, new_id, seconds
+from .harness import footprint, new_id, seconds, spread
+
+_REPEATS = 3
 
 
 async def _history(saver, thread_id):
@@ -30,7 +34,7 @@ async def _many_threads(saver, _):
         for number in numbers:
             await put(saver, on(str(number)), {"log": [corpus.prose(number, 2_000)]})
 
-    await asyncio.gather(*(lane(range(start, 100_000, 8)) for start in range(8)))
+    await asyncio.gather(*(lane(range(start, 30_000, 8)) for start in range(8)))
 
 
 _WORK = {
@@ -38,7 +42,7 @@ _WORK = {
     "300-way fan-out": w.fan_out(300),
     "A 10 MB value": w.unchanging_value(5, 10_000_000),
     "All history of a 60-turn chat": _history,
-    "100,000 threads": _many_threads,
+    "30,000 threads": _many_threads,
 }
 
 
@@ -46,19 +50,21 @@ async def process(bench):
     bench.heading("Longest stall, and peak memory", "official", "ours", "official", "ours")
     loop, spawn = asyncio.get_running_loop(), multiprocessing.get_context("spawn")
     for title in filter(bench.wants, _WORK):
-        measured = []
-        async with bench.database() as url:
-            for kind in (AsyncPostgresSaver, AsyncHeaderSaver):
-                with ProcessPoolExecutor(1, spawn) as fresh:
-                    measured.append(await loop.run_in_executor(fresh, _alone, kind, url, title))
-        stalls, peaks = zip(*measured, strict=True)
-        bench.row(title, *map(seconds, stalls), *map(decimal, peaks))
+        measured = {AsyncPostgresSaver: [], AsyncHeaderSaver: []}
+        for _ in range(_REPEATS):
+            async with bench.database() as url:
+                for kind, runs in measured.items():
+                    with ProcessPoolExecutor(1, spawn) as fresh:
+                        runs.append(await loop.run_in_executor(fresh, _alone, kind, url, title))
+        stalls, peaks = zip(*(zip(*runs, strict=True) for runs in measured.values()), strict=True)
+        bench.row(title, *map(spread, stalls), *map(decimal, map(statistics.median, peaks)))
 
 
 def _alone(kind, url, title):
     async def run():
         async with kind.from_conn_string(url) as saver:
             await w.chat(2)(saver, "warm-up")
+            gc.collect()  # Else the imports leave a full collection due, at any moment.
             Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
             before = _memory("VmRSS")
             working, stall = asyncio.create_task(_WORK[title](saver, "measured")), 0

@@ -21,6 +21,7 @@ _MOVES_PER_BYTE = 32
 _REPLAY_MULTIPLE = 2.5
 _FREE_ROWS = 24
 _WORTH_EDITING = 256
+_FLAG_BYTES = 32
 
 
 class Link(Struct, frozen=True, array_like=True, gc=False):
@@ -49,7 +50,10 @@ class State(Struct, frozen=True, gc=False):
     group_id: int
     channels: dict[str, Held]
     dormant: dict[str, Held] = {}
-    """The last snapshot of each `DeltaChannel` that has no value now, to edit into the next."""
+    """Earlier values in the group. A `DeltaChannel`'s last snapshot is edited into its next, and a
+    flag's last value is pointed at again when the flag goes back."""
+    last_chain: int = 0
+    """The number that this writer gave last, if any."""
 
     @property
     def manifest(self) -> dict[str, Link]:
@@ -84,7 +88,7 @@ class Plan:
         self._row_cost = _row_cost(cipher is not None)
         self._steps: dict[str, Held | _Change] = {}
         self._dormant: dict[str, Held] = {}
-        self.group_id = 0
+        self.group_id = self._last_chain = 0
         if parent is not None:
             self._extend(parent, values)
         if not self.group_id:
@@ -108,18 +112,31 @@ class Plan:
                 channels[name] = step
                 continue
             data = packing.pack(step.data, self._cipher)
-            after = step.after or Link(random_token() >> 32, 0, 0, 0)
+            self._last_chain += step.after is None
+            after = step.after or Link(self._last_chain, 0, 0, 0)
             blobs.append(Blob(after.chain, after.length, data))
             link = _link(step.value, after.chain, after.length + 1, crc32(data, after.checksum))
             channels[name] = Held(link, step.value, step.cost)
-        return State(self.group_id, channels, self._dormant), blobs
+        return State(self.group_id, channels, self._dormant, self._last_chain), blobs
 
     def _extend(self, parent: State, values: Mapping[str, Value | None]) -> None:
         """Plan within the parent's group, unless it is time to compact."""
-        before = parent.dormant | parent.channels
+        dormant = dict(parent.dormant)
         live = cost = overdue = 0
         for name, value in values.items():
-            step = before[name] if value is None else self._step(before.get(name), value)
+            before = parent.channels.get(name)
+            step: Held | _Change
+            if before and (value is None or before.value == value):
+                step = before
+            else:
+                assert value is not None
+                earlier = dormant.pop(name, None)
+                if earlier and earlier.value == value:
+                    step = earlier
+                else:
+                    step = self._step(before or earlier, value)
+                if before and 0 < before.link.size <= _FLAG_BYTES:
+                    dormant[name] = before
             size = step.link.size if isinstance(step, Held) else len(step.value.data)
             if isinstance(step, _Change) and step.cost > self._budget(size):
                 overdue += size
@@ -130,17 +147,16 @@ class Plan:
         # A small busy channel starts a new chain; it does not drag large quiet ones along.
         if 2 * overdue <= live and cost <= self._budget(live + self._row_cost * len(values)):
             self.group_id = parent.group_id
-            self._dormant = {
-                name: held
-                for name, held in before.items()
-                if held.link.is_snapshot and name not in values
-            }
+            # A reader does not know which numbers are taken, and goes on from a random one.
+            self._last_chain = parent.last_chain or random_token() >> 33
+            self._dormant = dormant
+            for name, held in parent.channels.items():
+                if held.link.is_snapshot and name not in values:
+                    dormant[name] = held
 
     def _step(self, before: Held | None, value: Value) -> Held | _Change:
         if before is None or before.value is None:
             return self._snapshot(value)
-        if before.value == value:
-            return before
         if min(len(value.data), before.link.size) >= _WORTH_EDITING:
             splices = edits.find(before.value.data, value.data)
             edit = edits.encode(splices)
@@ -196,7 +212,7 @@ def without_bytes_over(state: State, limit: int) -> State:
             for name, held in channels.items()
         }
 
-    return State(state.group_id, slim(state.channels), slim(state.dormant))
+    return replace(state, channels=slim(state.channels), dormant=slim(state.dormant))
 
 
 def _link(value: Value, chain: int, length: int, checksum: int) -> Link:

@@ -20,7 +20,7 @@ from .reads import Loaded
 from .rows import Rows
 from .statements import as_json
 from .store import Scope
-from .workload import PAGE_BYTES, pages
+from .workload import PAGE_BYTES, Pacer, pages
 
 _HEADERS_PER_PAGE = 250
 # Across threads each page sorts all that match, so there should be few.
@@ -130,16 +130,23 @@ async def list_headers(scope: Scope, query: Query) -> AsyncIterator[CheckpointHe
 
 
 async def list_checkpoints(scope: Scope, query: Query) -> AsyncIterator[CheckpointTuple]:
-    database = scope.store.database
+    pacer = Pacer()
     async for page in header_pages(scope, query, wants_values=True):
-        if found := page[0].rows:
-            for loaded in _rebuild(found, [each.header for each in page]):
+        async for loaded in _load_page(scope, page):
+            if loaded.header.serves is None:  # Else it was pruned since it was listed.
+                await pacer.spend(loaded.header.size)
                 yield reads.to_tuple(loaded, scope.codec)
-            continue
-        for thread, listed in groupby(page, lambda each: each.thread):
-            async for loaded in load_all(scope, database, thread, [each.header for each in listed]):
-                if loaded.header.serves is None:  # Else it was pruned since it was listed.
-                    yield reads.to_tuple(loaded, scope.codec)
+
+
+async def _load_page(scope: Scope, page: list[Listed]) -> AsyncIterator[Loaded]:
+    if found := page[0].rows:
+        for loaded in _rebuild(found, [each.header for each in page]):
+            yield loaded
+        return
+    database = scope.store.database
+    for thread, listed in groupby(page, lambda each: each.thread):
+        async for loaded in load_all(scope, database, thread, [each.header for each in listed]):
+            yield loaded
 
 
 async def load_all(

@@ -9,12 +9,24 @@ from .limits import MIB
 T = TypeVar("T")
 
 PAGE_BYTES = 16 * MIB
-# Compressing more than this would hold up the event loop for milliseconds.
+# To compress or decode more than this would hold up the event loop for milliseconds.
 _HEAVY_BYTES = 256 * 1024
 
 
 async def in_thread_if_heavy(size: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if size > _HEAVY_BYTES else work()
+
+
+class Pacer:
+    """Lets other tasks run during a long job that has nothing to wait for."""
+
+    _spent = 0
+
+    async def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > _HEAVY_BYTES:
+            self._spent = 0
+            await asyncio.sleep(0)
 
 
 def pages(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
