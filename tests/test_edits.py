@@ -86,3 +86,9 @@ def test_decompression_stops_at_the_recorded_size():
         assert data != envelope.data
         with pytest.raises(DamagedDataError):
             packing.unpack(packing.Envelope(data, True, None), None)
+
+
+def test_chains_of_one_put_never_share_a_number():
+    values = {str(number): Value("bytes", b"a") for number in range(200_000)}
+    _, blobs = Plan(None, values, None).pack()
+    assert len({blob.chain for blob in blobs}) == len(values)

@@ -201,6 +201,19 @@ async def test_delta_history_before_the_last_snapshot_goes(saver, sql):
     assert (await row_counts(sql))["headers"] < 13
 
 
+async def test_delta_channel_keeps_ancestors_however_far_back_and_whatever_their_ids(saver):
+    names = [f"{number * 7 % 200:03}" for number in range(200)] + ["head"]
+    counters = {"counters_since_delta_snapshot": {"log": [1, 1]}}
+    config = await put(saver, on(), {"log": ["seed"]}, id="first")
+    for name in names:
+        await saver.aput_writes(config, [("log", [name]), ("other", name)], "task")
+        config = await put(saver, config, {}, counters, name, channel_versions={"log": 1})
+    before = await saver.aget_delta_channel_history(config=config, channels=["log"])
+    removed = await saver.aprune(["t"])
+    assert (removed.checkpoints, removed.writes, len(before["log"]["writes"])) == (201, 201, 201)
+    assert await saver.aget_delta_channel_history(config=config, channels=["log"]) == before
+
+
 async def test_snapshot_after_a_prune_is_no_edit_of_one_that_was_moved(saver, other):
     graph = echo(saver, graphs.DeltaLog)
     for turn, page in enumerate(pages(12)):

@@ -67,6 +67,21 @@ async def test_delta_channel_without_the_graphs_channels_raises(saver, durabilit
     await play(graphs.delta_updates, saver, between=check, durability=durability)
 
 
+@pytest.mark.parametrize("is_delta", [True, False])
+async def test_delta_channel_that_only_an_ancestor_names_is_told_from_a_cleared_one(
+    saver, is_delta
+):
+    counters = {"counters_since_delta_snapshot": {"log": [1, 1]}} if is_delta else {}
+    config = await put(saver, on(), {}, counters)
+    await saver.aput_writes(config, [("log", ["a"])], "task")
+    await put(saver, config, {}, channel_versions={"log": 1})
+    if is_delta:
+        with pytest.raises(InvalidInputError, match=r"graph\.channels"):
+            await saver.aget_channels(on(), ["log"])
+    else:
+        assert await saver.aget_channels(on(), ["log"]) == {}
+
+
 @pytest.mark.parametrize(
     ("state", "name"),
     [(graphs.Log, "log"), (graphs.DeltaLog, "log"), (graphs.Transcript, "messages")],

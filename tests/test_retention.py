@@ -252,3 +252,15 @@ async def test_reads_and_writes_touch_one_partition_of_100(url, schema, saver, s
             names = sorted(row[0].rpartition("_")[0] for row in await pool.fetch(touched))
             await pool.execute("COMMIT")
             assert names == ["blobs", "headers", "transcripts", "writes"]
+
+
+@pytest.mark.single_server
+async def test_no_read_looks_for_its_thread_among_all_of_its_partition(saver, sql):
+    """To the planner, a partition that is newer than the statistics holds one thread."""
+    await put(saver, on(), {})
+    key = saver._scope.thread("t").key
+    scans = "SELECT pg_stat_get_xact_numscans('threads_by_partition'::regclass)"
+    async with sql.transaction():
+        for reader in ("checkpoint", "checkpoints", "history", "transcript") * 7:
+            assert await sql.fetch("SELECT read($1, $2, 0, NULL, '{}')", key, reader)
+        assert await sql.fetchval(scans) == 0

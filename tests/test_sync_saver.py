@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from langgraph_checkpoint_headers import DatabaseError, HeaderSaver, UsageError
+from langgraph_checkpoint_headers import DamagedDataError, DatabaseError, HeaderSaver, UsageError
 from tests.support import graphs
+from tests.support.checkpoints import on, put
 from tests.support.graphs import echo, log_of, thread
 
 
@@ -68,3 +69,19 @@ async def test_async_call_names_the_async_saver(url, schema):
 def test_failure_to_connect_reaches_the_caller(url):
     with pytest.raises(DatabaseError), HeaderSaver.from_conn_string(url, database="absent"):
         pass
+
+
+async def test_listing_gives_what_comes_before_a_damaged_checkpoint(url, schema, saver, sql):
+    config = on()
+    for step in range(5):
+        config = await put(saver, config, {"step": step})
+        await saver.aput_writes(config, [("x", step)], "task")
+    await sql.execute("UPDATE writes SET data = 'damaged' WHERE seq = 4")
+    steps = []
+    with (
+        HeaderSaver.from_conn_string(url, schema=schema) as sync,
+        pytest.raises(DamagedDataError),
+    ):
+        for each in sync.list(on()):
+            steps.append(each.checkpoint["channel_values"]["step"])
+    assert steps == [4, 3, 2]

@@ -234,6 +234,7 @@ async def test_each_read_and_write_is_one_round_trip_and_parallel_writes_share_o
             lambda: put(saver, config, {"log": pages(3)}),
             lambda: saver.aget_tuple(on()),
             lambda: saver.aget_tuple(on("never seen")),
+            lambda: listed(saver.alist(on())),
             lambda: saver.aget_delta_channel_history(config=config, channels=["x"]),
             lambda: asyncio.gather(*(saver.aput_writes(config, [("x", n)], n) for n in "abcdef")),
         ):
@@ -295,3 +296,14 @@ async def test_listing_a_long_history_takes_bounded_memory(saver, other):
     tracemalloc.stop()
     assert steps == list(range(999, -1, -1))
     assert peak < 60_000_000
+
+
+async def test_listing_lets_other_tasks_run(saver):
+    config = on()
+    for step in range(8):
+        config = await put(saver, config, {"log": [*pages(200), step]})
+    turns, seen = [], set()
+    async for _ in saver.alist(on()):
+        seen.add(len(turns))
+        asyncio.get_running_loop().call_soon(turns.append, None)
+    assert len(seen) >= 4

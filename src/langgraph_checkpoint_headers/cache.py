@@ -21,7 +21,7 @@ class Cached(Struct, frozen=True, gc=False):
     header: Header
     state: State
     epoch: int | None
-    """The thread's, when the database last had this header."""
+    """The thread's, when the database last had this header. None makes the next put doubtful."""
     size: int
     is_whole: bool
 

@@ -79,7 +79,8 @@ class Request(Struct):
 
     @property
     def size(self) -> int:
-        return len(self.data) + sum([len(row.data) for row in (*self.blobs, *self.entries)])
+        rows: list[Blob | Entry] = [*self.blobs, *self.entries]
+        return len(self.data) + sum([len(row.data) for row in rows])
 
 
 class Payload:

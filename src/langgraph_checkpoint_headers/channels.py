@@ -7,14 +7,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import _TranscriptRef
 from msgspec.structs import replace
 
-from . import ancestors, headers, history, reads, transcripts
+from . import headers, history, reads, transcripts
 from .errors import CheckpointRemovedError, InvalidInputError
 from .headers import EXTRAS
 from .keys import Address, make_config, namespace_key
 from .limits import check_names, check_text
-from .listing import Query, header_pages
 from .reads import Loaded
 from .rows import address_of
+from .statements import as_texts
 from .store import Scope
 
 Specs = Mapping[str, Any]
@@ -56,23 +56,23 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
         check_text("A channel's name", name)
     loaded = await reads.load(scope, address, names)
     is_name = address.namespace and ":" not in address.namespace
-    if loaded is None and is_name and (namespace := await _latest_call(scope, address)):
-        call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
-        loaded = await reads.load(scope, call, names)
+    if loaded is None and is_name:
+        namespace = await _ask(scope, address, "latest_call", address.namespace)
+        if namespace:
+            call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
+            loaded = await reads.load(scope, call, names)
     if loaded is not None and loaded.header.serves is not None:
         raise reads.removed(address)
     return loaded
 
 
-async def _latest_call(scope: Scope, address: Address) -> str | None:
+async def _ask(scope: Scope, address: Address, question: str, argument: object) -> Any:
+    """The one value that a statement finds in the thread's partition. None if it has none."""
     database, key = scope.store.database, address.thread.key
     while facts := await database.fetch("thread_facts", key):
-        found = await database.fetch(
-            "latest_call", key, facts[0]["partition_key"], address.namespace
-        )
+        found = await database.fetch(question, key, facts[0]["partition_key"], argument)
         if found:  # Else the thread has just moved.
-            namespace: str | None = found[0][0]
-            return namespace
+            return found[0][0]
     return None
 
 
@@ -130,8 +130,4 @@ async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
     first = await reads.load(scope, replace(address, checkpoint_id=walked.last_id), [])
     if first is not None and headers.is_stub(headers.decode_body(first.header.body)[1]):
         return True
-    query = Query(make_config(address.thread.id, address.namespace, None))
-    async for page in header_pages(scope, query, with_removed=True):
-        if name in (ancestors.delta_channels(each.header for each in page) or ()):
-            return True
-    return False
+    return name in (await _ask(scope, address, "delta_names", as_texts([address.ns_key])) or ())

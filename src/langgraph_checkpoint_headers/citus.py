@@ -7,9 +7,7 @@ from .threads import TABLES
 
 _REFERENCE_TABLES = ("partitions", "settings")
 _CALLED_BY_THE_SAVER = "read|write"
-_CALLED_BY_THOSE = (
-    "claim_thread|head_status|remove_replaced|(find|check)_[a-z]+|read_[a-z]+_[0-9]+"
-)
+_CALLED_BY_THOSE = "claim_thread|head_status|remove_replaced|(find|check)_[a-z]+|read_[a-z]+_[0-9]+"
 
 
 async def is_distributed(transaction: Transaction) -> bool:

@@ -18,9 +18,11 @@ from .connection import connect
 from .conninfo import Target
 from .errors import DatabaseUnavailableError, InputTypeError, InvalidInputError, UsageError
 from .statements import statement
+from .timeouts import LazyTimeouts
 
 T = TypeVar("T")
 Row = asyncpg.Record
+_Work = Callable[[Any, asyncio.Timeout], Awaitable[T]]
 
 DEFAULT_DEADLINE = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
@@ -70,6 +72,7 @@ class Database:
         self.loop = asyncio.get_running_loop()
         self.is_closed = False
         self._quoted_schema = schema.quote(schema_name)
+        self._timeouts = LazyTimeouts(self.loop)
         self._has_schema = False
         self._has_connected = False
 
@@ -88,7 +91,9 @@ class Database:
         """Run one statement, which must be safe to repeat. `allowance` is for its size, in s."""
         if not self._has_schema:
             await self._check_schema()
-        return await self.fetch_sql(self.sql(name), *args, allowance=allowance)
+        sql = self.sql(name)
+        rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)
+        return rows
 
     async def fetch_sql(self, sql: str, *args: object, allowance: float = 0) -> list[Row]:
         rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)
@@ -108,7 +113,7 @@ class Database:
 
         async def run(connection: Any, timeout: asyncio.Timeout) -> T:
             await connection.execute(self.sql("begin"))
-            timeout.reschedule(None)  # The connection lives, and each statement has its limit.
+            self._timeouts.stop(timeout)  # The connection lives, and each statement has its limit.
             limit = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
             transaction = Transaction(self, connection, limit)
             result = await work(transaction)
@@ -128,16 +133,19 @@ class Database:
         await self.transact(schema.check, needs_schema=False)
         self._has_schema = True
 
-    async def _retry(
-        self, work: Callable[[Any, asyncio.Timeout], Awaitable[T]], allowance: float = 0
-    ) -> T:
+    async def _retry(self, work: _Work[T], allowance: float = 0) -> T:
         self.check_usable()
         started = time.monotonic()
         limit = self.deadline / 3
         pause = 0.0
         while True:
             try:
-                return await self._attempt(work, limit + allowance)
+                async with asyncio.Timeout(None) as timeout:
+                    self._timeouts.start(timeout, limit + allowance)
+                    try:
+                        return await self._attempt(work, timeout, limit)
+                    finally:
+                        self._timeouts.stop(timeout)
             except failures.DRIVER_ERRORS as error:
                 if failures.is_outage(error, has_connected=self._has_connected):
                     # Whatever broke this connection has likely broken the idle ones.
@@ -158,26 +166,23 @@ class Database:
             pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
             limit = max(left, self.deadline / 30) if left < self.deadline * 0.7 else limit
 
-    async def _attempt(
-        self, work: Callable[[Any, asyncio.Timeout], Awaitable[T]], limit: float
-    ) -> T:
-        async with asyncio.timeout(limit) as timeout:
-            connection = await self.leases.take()
-            self._has_connected = True
-            is_sound = False
-            try:
-                result = await work(connection, timeout)
-                is_sound = True
-                return result
-            except BaseException as error:
-                # After a timeout or a cancellation, a polite goodbye could hang as well.
-                if isinstance(error, TimeoutError) or not isinstance(error, Exception):
-                    leases.terminate(connection)
-                elif leases.is_open(connection) and connection.is_in_transaction():
-                    await _roll_back(connection, limit)
-                raise
-            finally:
-                await self.leases.give_back(connection, is_sound=is_sound)
+    async def _attempt(self, work: _Work[T], timeout: asyncio.Timeout, limit: float) -> T:
+        connection = await self.leases.take()
+        self._has_connected = True
+        is_sound = False
+        try:
+            result = await work(connection, timeout)
+            is_sound = True
+            return result
+        except BaseException as error:
+            # After a timeout or a cancellation, a polite goodbye could hang as well.
+            if isinstance(error, TimeoutError) or not isinstance(error, Exception):
+                leases.terminate(connection)
+            elif leases.is_open(connection) and connection.is_in_transaction():
+                await _roll_back(connection, limit)
+            raise
+        finally:
+            await self.leases.give_back(connection, is_sound=is_sound)
 
 
 async def _roll_back(connection: Any, limit: float) -> None:

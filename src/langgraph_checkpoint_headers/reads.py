@@ -61,16 +61,17 @@ async def load(
     if run is not None:
         run.saw_thread(info.generation, info.seq, info.tip_id)
     if info.confirmed_token is not None:
-        cached = held[info.confirmed_token]
-        return Loaded(cached.header, cached.state, rows)
-    if not rows.headers:
+        header = held[info.confirmed_token].header
+    elif rows.headers:
+        [header] = rows.headers
+    else:
         return None
-    [header] = rows.headers
-    if header.token in held:
-        return Loaded(header, held[header.token].state, rows)
-    names = header.manifest if channels is None else header.manifest.keys() & channels
-    [state] = rows.states([(header, names)])
-    if channels is None and header.serves is None:
+    if cached := held.get(header.token):
+        state = cached.state
+    else:
+        names = header.manifest if channels is None else header.manifest.keys() & channels
+        [state] = rows.states([(header, names)])
+    if channels is None and header.serves is None and not (cached and cached.epoch == info.epoch):
         store.cache.add(address, header, state, info.epoch)
     return Loaded(header, state, rows)
 

@@ -24,8 +24,11 @@ def _texts() -> dict[str, str]:
 @cache
 def statement(name: str, quoted_schema: str = "") -> str:
     """In a statement, `{schema}` is the schema and `{other}` is the statement of that name."""
-    text = _INCLUDE.sub(lambda include: _texts()[include[1]], _texts()[name])
-    return text.replace("{schema}", quoted_schema)
+    return _expanded(name).replace("{schema}", quoted_schema)
+
+
+def _expanded(name: str) -> str:
+    return _INCLUDE.sub(lambda include: _expanded(include[1]), _texts()[name])
 
 
 def as_json(argument: object) -> str:

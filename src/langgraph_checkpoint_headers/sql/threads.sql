@@ -120,3 +120,6 @@ SELECT (
       AND regexp_replace(namespace, ':[^|]*', '', 'g') = $3
     ORDER BY checkpoint_id DESC LIMIT 1
 ) FROM {schema}.threads WHERE {is_at_home}
+
+-- name: delta_names
+SELECT ARRAY(SELECT name FROM ({delta_channels}) named) FROM {schema}.threads WHERE {is_at_home}

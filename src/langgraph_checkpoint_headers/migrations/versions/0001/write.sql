@@ -65,6 +65,8 @@ BEGIN
             WHEN 'itself' THEN
                 -- A retry. Since the first attempt, it may have been moved to another group.
                 RETURN json_build_array(thread.generation, NULL, NULL);
+            WHEN 'part' THEN
+                refusal := 'partly stored';
             WHEN 'blob' THEN
                 refusal := coalesce(refusal, 'regroup');
             WHEN 'header' THEN
