@@ -2,8 +2,15 @@ import asyncio
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from msgspec.structs import replace
 
-from langgraph_checkpoint_headers import CheckpointRemovedError, failures
+from langgraph_checkpoint_headers import (
+    CheckpointRemovedError,
+    ThreadConflictError,
+    failures,
+    folding,
+)
+from langgraph_checkpoint_headers.calls import PutCall
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,
@@ -165,3 +172,51 @@ async def test_flag_that_goes_back_needs_no_new_blob_and_outlives_a_prune(saver,
         await saver.aget_tuple(on())
         config = await put(saver, config, {"status": status})
         assert await values(other, on()) == {"status": status}
+
+
+async def in_one_batch(saver, *calls):
+    """They queue up behind a put in a namespace of its own."""
+    ahead = put(saver, on(checkpoint_ns="ahead"), {})
+    results = await asyncio.gather(ahead, *calls, return_exceptions=True)
+    return list(map(type, results[1:]))
+
+
+async def test_refused_second_put_leaves_the_first(saver):
+    await put(saver, on(), {"log": ["first"]}, id="1")
+    with pytest.raises(CheckpointRemovedError):
+        await put(saver, on(checkpoint_id="gone"), {}, COUNTED, "1", channel_versions={"log": 1})
+    assert await values(saver, on()) == {"log": ["first"]}
+
+
+async def test_put_that_sorts_before_the_head_leaves_the_status(saver):
+    head = await put(saver, on(), {}, id="2")
+    await put(saver, head, {"branch:to:next": None}, id="1")
+    assert (await anext(saver.alist_threads())).status == "done"
+
+
+async def test_of_two_puts_after_one_parent_in_one_batch_the_second_conflicts(open_saver):
+    async with open_saver(on_conflict="raise") as saver:
+        parent = await put(saver, on(), {})
+        outcomes = await in_one_batch(saver, put(saver, parent, {}), put(saver, parent, {}))
+    assert outcomes == [dict, ThreadConflictError]
+
+
+async def test_of_two_runs_writes_in_one_batch_the_second_conflicts(open_saver):
+    async def run(name):
+        await saver.aget_tuple(on())
+        await loaded.wait()
+        await saver.aput_writes(config, [("x", name)], name)
+
+    async with open_saver(on_conflict="raise") as saver:
+        config, loaded = await put(saver, on(), {}), asyncio.Barrier(2)
+        results = await asyncio.gather(run("a"), run("b"), return_exceptions=True)
+        assert set(map(type, results)) == {type(None), ThreadConflictError}
+        assert len(await written(saver, config)) == 1
+
+
+@pytest.mark.parametrize("premise", ["parent_epoch", "generation"])
+def test_puts_that_rely_on_different_pasts_are_checked(premise):
+    call = PutCall(ns_key=0, id="1", namespace="", stamp=1, group_id=1, manifest="", metadata={})
+    call = replace(call, parent_stamp=1, parent_epoch=7, generation=5, counted=["log"])
+    assert folding._premises([call, call]) == (5, 7, True)
+    assert folding._premises([call, replace(call, **{premise: 8})]) == (None, None, False)

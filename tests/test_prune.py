@@ -300,6 +300,7 @@ async def test_put_on_an_ancestor_that_lost_one_of_two_delta_channels_is_refused
     await turns(graph, 5)
     child = (await listed(saver.alist(thread())))[-4]
     await saver.aprune(["t"])
+    assert await saver.aget_tuple(child.parent_config)  # This must not vouch for it.
     with pytest.raises(CheckpointRemovedError):
         await saver.aput(child.parent_config, child.checkpoint | {"id": "z"}, child.metadata, {})
 

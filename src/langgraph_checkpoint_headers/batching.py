@@ -89,9 +89,7 @@ class Batcher:
         try:
             await self._send(line, batch)
         except asyncio.CancelledError:
-            # A call that is sent twice is stored once. One that has had its answer keeps it.
-            unanswered = [each for each in batch if each[1].cancelled() or not each[1].done()]
-            line.queue.extendleft(reversed(unanswered))
+            line.queue.extendleft(reversed(batch))  # A call that is sent twice is stored once.
             raise
 
     def _release(self, line: _Line) -> None:

@@ -76,19 +76,17 @@ def arguments(
 
 def _premises(puts: list[PutCall]) -> tuple[int | None, int | None, bool]:
     """The generation and epoch that the puts rely on, and whether nothing else needs a check."""
-    generation = epoch = None
+    generations, epochs = set(), set()
     for put in puts:
-        if put.counted and put.generation is not None:
-            if generation not in (None, put.generation):
-                return None, None, False
-            generation = put.generation
-        if put.parent_was_missing or put.parent_stamp or (put.parent_id and put.unvalued):
-            if put.parent_epoch is None or epoch not in (None, put.parent_epoch):
-                return None, None, False
-            epoch = put.parent_epoch
         if put.tips or put.transcripts:
             return None, None, False
-    return generation, epoch, True
+        if put.counted and put.generation is not None:
+            generations.add(put.generation)
+        if put.parent_was_missing or put.parent_stamp or (put.parent_id and put.unvalued):
+            epochs.add(put.parent_epoch)
+    if None in epochs or len(epochs) > 1 or len(generations) > 1:
+        return None, None, False
+    return next(iter(generations), None), next(iter(epochs), None), True
 
 
 def _new_head(

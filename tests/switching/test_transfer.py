@@ -263,3 +263,15 @@ async def test_export_refuses_two_values_under_one_version(saver, old, send_out)
     await put(saver, parent, {"log": ["b"]}, channel_versions={"log": 2})
     assert "two values at version 2" in (await send_out())["t"]
     assert len(await ids(old, on())) == 2
+
+
+async def test_older_checkpoint_imported_later_does_not_displace_the_head(
+    saver, old, bring_in, open_saver
+):
+    head = await put(old, on(), {}, {"user_id": "new"}, id="2")
+    await bring_in()
+    await put(old, on(), {}, {"user_id": "old", "plan": "free"}, id="1")
+    assert await bring_in() == {"t": 1}
+    assert (await anext(saver.alist_threads())).metadata == {"user_id": "new", "plan": "free"}
+    async with open_saver(on_conflict="raise") as strict:
+        await put(strict, head, {}, id="3")
