@@ -41,6 +41,9 @@ RUNS = [
     ("500 tiny steps", w.counter(500), 5),
     ("100 subgraph calls", w.subgraph_calls(100), 5),
     ("50 interrupts and resumes", w.approvals(), 5),
+    ("5 rounds of 20 parallel subgraphs", w.parallel_subgraphs(), 5),
+    ("60 fields, of which 3 change", w.many_fields(), 5),
+    ("30 turns, each regenerated", w.regenerated_answers(), 5),
 ]
 ELSEWHERE = [("5-turn chat", w.chat(5), 21), ("50-turn chat", w.chat(50), 5), RUNS[3]]
 

@@ -222,6 +222,71 @@ def subgraph_calls(calls):
     return run
 
 
+def parallel_subgraphs(width=20, turns=5):
+    class State(TypedDict):
+        found: Annotated[list, operator.add]
+
+    class Research(TypedDict):
+        topic: int
+        notes: list
+        found: list
+
+    async def search(state):
+        return {"notes": [corpus.prose(state["topic"] * 6_000 + n * 2_000, 2_000) for n in range(3)]}
+
+    async def sum_up(state):
+        return {"found": [state["notes"][0][:500]]}
+
+    async def spread(state):
+        return [Send("research", {"topic": len(state["found"]) + n}) for n in range(width)]
+
+    inner = StateGraph(Research).add_sequence([search, sum_up]).add_edge(START, "search")
+    builder = StateGraph(State).add_node("research", inner.compile())
+    builder.add_conditional_edges(START, spread)
+
+    async def run(saver, thread_id):
+        graph = builder.compile(checkpointer=saver)
+        for _ in range(turns):
+            final = await graph.ainvoke({"found": []}, on(thread_id))
+        assert len(final["found"]) == width * turns
+
+    return run
+
+
+def many_fields(turns=100, fields=60):
+    state = TypedDict("State", {"turn": int} | {f"field{n}": dict for n in range(fields)})
+
+    def field(number, turn):
+        return {"turn": turn, "text": corpus.prose((number + turn * fields) * 97, 300)}
+
+    def first():
+        return {f"field{n}": field(n, 0) for n in range(fields)}
+
+    def step(values):
+        changed = [(values["turn"] * 7 + n) % fields for n in range(3)]
+        return {f"field{n}": field(n, values["turn"]) for n in changed}
+
+    def check(final):
+        return sum(final[f"field{n}"]["turn"] == turns - 1 for n in range(fields)) == 3
+
+    return _turns(state, step, turns, check, first)
+
+
+def regenerated_answers(turns=30):
+    """After each turn, its answer is made again from the checkpoint before it."""
+    builder = agent.build()
+
+    async def run(saver, thread_id):
+        graph = builder.compile(checkpointer=saver)
+        for turn in range(turns):
+            await graph.ainvoke(agent.question(turn), on(thread_id))
+            before = (await graph.aget_state(on(thread_id))).parent_config
+            final = await graph.ainvoke(None, before)
+        assert len(final["messages"]) == 4 * turns
+
+    return run
+
+
 def approvals(rounds=50):
     class State(TypedDict):
         drafts: Annotated[list, operator.add]

@@ -181,11 +181,11 @@ async def in_one_batch(saver, *calls):
     return list(map(type, results[1:]))
 
 
-async def test_refused_second_put_leaves_the_first(saver):
+async def test_refused_second_put_leaves_the_first(saver, other):
     await put(saver, on(), {"log": ["first"]}, id="1")
     with pytest.raises(CheckpointRemovedError):
         await put(saver, on(checkpoint_id="gone"), {}, COUNTED, "1", channel_versions={"log": 1})
-    assert await values(saver, on()) == {"log": ["first"]}
+    assert await values(other, on()) == {"log": ["first"]}
 
 
 async def test_put_that_sorts_before_the_head_leaves_the_status(saver):
