@@ -3,16 +3,22 @@
 from datetime import timedelta
 
 import asyncpg
+from langgraph.checkpoint.postgres import PostgresSaver
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver
+from tests.support.checkpoints import listed
 
 from . import seeding
 from . import workloads as w
-from .harness import OURS, POOL, SINGLE, contenders, new_id, race
+from .floor import durable_floor
+from .harness import FLOOR, OURS, POOL, SINGLE, contenders, new_id, race
+
+_NEVER_SEEN = "the same, never seen"
+_NO_SAVER = {FLOOR: None}
 
 
 async def reads(bench):
-    bench.heading("Reads", "official", "ours", "ratio")
+    bench.heading("Reads")
     cases = [
         ("tiny", w.counter(1), 0, 200),
         ("200 messages", w.chat(50), 200, 20),
@@ -25,22 +31,53 @@ async def reads(bench):
             bench.database() as url,
             contenders(url, floor=False) as savers,
             AsyncHeaderSaver.from_conn_string(url, cache_bytes=0) as stranger,
+            durable_floor(url, 1) as durable,
         ):
             for name in (OURS, SINGLE):
                 await work(savers[name], "read")
 
-            async def latest(saver, _, messages=messages):
-                values = (await saver.aget_tuple(w.on("read"))).checkpoint["channel_values"]
+            rebuild = await _rebuilder(savers[OURS], durable)
+
+            async def latest(saver, _, messages=messages, rebuild=rebuild):
+                if saver is None:
+                    [values] = await rebuild(1)
+                else:
+                    values = (await saver.aget_tuple(w.on("read"))).checkpoint["channel_values"]
                 assert len(values.get("messages", ())) == messages
 
-            title = f"Latest checkpoint, {size}"
-            bench.timed_row(title, await race(savers, latest, 15, calls=calls))
             cold = savers | {OURS: stranger}
-            bench.timed_row("the same, never seen", await race(cold, latest, 15, calls=calls))
+            for title, rivals in (f"Latest checkpoint, {size}", savers), (_NEVER_SEEN, cold):
+                bench.timed_row(title, await race(rivals | _NO_SAVER, latest, 15, calls=calls))
             if messages == 800:
-                await _readers(bench, cold)
+                await _readers(bench, cold, rebuild)
             elif not messages:
                 await _small_calls(bench, savers)
+                await _sync_calls(bench, url)
+
+
+async def _rebuilder(saver, durable):
+    """The floor of a read: a bare round trip, and the objects made from bytes that are at hand."""
+    codec = saver._scope.codec
+    stored = codec.dump("", (await saver.aget_tuple(w.on("read"))).checkpoint["channel_values"])
+
+    async def rebuild(count):
+        await durable.aget_tuple(w.on("read"))
+        return [codec.load(stored) for _ in range(count)]
+
+    return rebuild
+
+
+async def _sync_calls(bench, url):
+    async def latest(saver, _):
+        assert saver.get_tuple(w.on("read"))
+
+    async def history(saver, _):
+        assert len([*saver.list(w.on("read"))]) == 3
+
+    with HeaderSaver.from_conn_string(url) as ours, PostgresSaver.from_conn_string(url) as official:
+        savers = {OURS: ours, SINGLE: official}
+        bench.timed_row("Sync: the latest, tiny", await race(savers, latest, 15, calls=200))
+        bench.timed_row("Sync: 3 tiny checkpoints", await race(savers, history, 15, calls=100))
 
 
 async def _small_calls(bench, savers):
@@ -54,13 +91,14 @@ async def _small_calls(bench, savers):
     bench.timed_row("History of 3 tiny checkpoints", await race(savers, history, 15, calls=100))
 
 
-async def _readers(bench, savers):
+async def _readers(bench, savers, rebuild):
     """The official saver has no readers, so it does what its users have to: load it all."""
     config = w.on("read")
     cursor = (await savers[OURS].aget_progress(config, "messages")).cursor
 
     async def history(saver, _):
-        assert len([each async for each in saver.alist(config, limit=20)]) == 20
+        found = await (listed(saver.alist(config, limit=20)) if saver else rebuild(20))
+        assert len(found) == 20
 
     async def headers(saver, _):
         listed = getattr(saver, "alist_headers", saver.alist)(config, limit=20)
@@ -80,7 +118,8 @@ async def _readers(bench, savers):
             values = (await saver.aget_tuple(config)).checkpoint["channel_values"]
             assert not values["messages"][800:]
 
-    bench.timed_row("20 checkpoints of history at 200 turns", await race(savers, history, 7))
+    title = "20 checkpoints of history at 200 turns"
+    bench.timed_row(title, await race(savers | _NO_SAVER, history, 7))
     bench.timed_row("`alist_headers` for those 20", await race(savers, headers, 7, calls=2))
     bench.timed_row("`aget_channels` for a status", await race(savers, status, 11, calls=30))
     bench.timed_row("`aget_progress`, idle", await race(savers, poll, 11, calls=30))

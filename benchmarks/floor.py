@@ -1,7 +1,10 @@
-"""A saver that only holds references: what a run costs with no saving at all."""
+"""Savers that only hold references: what a run costs with no saving at all."""
 
+import asyncio
 from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager
 
+import asyncpg
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from langgraph_checkpoint_headers.keys import make_config
@@ -12,6 +15,9 @@ class FloorSaver(BaseCheckpointSaver):
         super().__init__()
         self._saved = {}
         self._writes = defaultdict(list)
+
+    def emptied(self):
+        return type(self)()
 
     def get_tuple(self, config):
         key = _key(config)
@@ -46,3 +52,40 @@ class FloorSaver(BaseCheckpointSaver):
 def _key(config):
     given = config["configurable"]
     return given["thread_id"], given.get("checkpoint_ns", ""), given.get("checkpoint_id")
+
+
+class DurableFloorSaver(FloorSaver):
+    """Adds the least that any durable saver does: an empty commit for each put, and a round trip
+    for each load."""
+
+    def __init__(self, connections):
+        super().__init__()
+        self._connections = connections
+
+    async def aget_tuple(self, config):
+        await self._run("SELECT")
+        return self.get_tuple(config)
+
+    async def aput(self, config, checkpoint, metadata, new_versions):
+        await self._run("INSERT INTO floor DEFAULT VALUES")
+        return self.put(config, checkpoint, metadata, new_versions)
+
+    async def _run(self, statement):
+        connection = await self._connections.get()
+        await connection.fetch(statement)
+        self._connections.put_nowait(connection)
+
+    def emptied(self):
+        return type(self)(self._connections)
+
+
+@asynccontextmanager
+async def durable_floor(url, size=10):
+    async with AsyncExitStack() as stack:
+        connections = asyncio.LifoQueue()
+        for _ in range(size):
+            connection = await asyncpg.connect(url)
+            stack.push_async_callback(connection.close)
+            await connection.execute("CREATE TABLE IF NOT EXISTS floor ()")
+            connections.put_nowait(connection)
+        yield DurableFloorSaver(connections)

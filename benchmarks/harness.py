@@ -20,7 +20,7 @@ from tests.support.databases import own_database
 
 from .floor import FloorSaver
 
-OURS, FLOOR = "ours", "floor"
+OURS, FLOOR, DURABLE = "ours", "floor", "durable floor"
 SINGLE, POOL = "official, one connection", "official, pool"
 DISK = (
     "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' "
@@ -70,7 +70,7 @@ class Bench:
 
     def timed_row(self, title, times):
         official = best_official(times)
-        floor = [spread(times[FLOOR])] if FLOOR in times else []
+        floor = [spread(times[name]) for name in (FLOOR, DURABLE) if name in times]
         ratio = statistics.median(official) / statistics.median(times[OURS])
         self.row(title, spread(official), spread(times[OURS]), f"{ratio:.1f}x", *floor)
 
@@ -109,7 +109,7 @@ async def race(savers, work, repeats, *, prepare=None, calls=1):
     for repeat in range(repeats):
         shift = repeat % len(order)
         for name, saver in order[shift:] + order[:shift]:
-            saver = FloorSaver() if name == FLOOR else saver
+            saver = saver.emptied() if isinstance(saver, FloorSaver) else saver
             subject = (await prepare(saver) if prepare else None) or new_id()
             gc.collect()
             started = time.perf_counter()

@@ -12,8 +12,9 @@ from langgraph_checkpoint_headers import HeaderSaver
 from tests.support.pgbouncer import pgbouncer_to
 
 from . import workloads as w
-from .floor import FloorSaver
+from .floor import FloorSaver, durable_floor
 from .harness import (
+    DURABLE,
     FLOOR,
     OURS,
     SINGLE,
@@ -28,10 +29,10 @@ from .harness import (
 # A title, the workload and how often to run it.
 RUNS = [
     ("200-turn chat", w.chat(200), 3),
-    ("5-turn chat", w.chat(5), 31),
+    ("5-turn chat", w.chat(5), 61),
     ("64 5-turn chats at once", w.chat(5, threads=64), 5),
     ("300-way fan-out", w.fan_out(300), 11),
-    ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 3),
+    ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 5),
     ("Dict of files being edited", w.edited_files(), 5),
     ("Trimmed window of messages", w.trimmed_window(), 5),
     ("Growing string", w.growing_string(), 5),
@@ -49,11 +50,11 @@ ELSEWHERE = [("5-turn chat", w.chat(5), 21), ("50-turn chat", w.chat(50), 5), RU
 
 
 async def whole_runs(bench):
-    bench.heading("Whole runs")
+    bench.heading("Whole runs", "official", "ours", "ratio", "floor", "with commits")
     for title, work, repeats in RUNS:
         if bench.wants(title):
-            async with bench.database() as url:
-                times = await _row(bench, title, work, repeats, url)
+            async with bench.database() as url, durable_floor(url) as durable:
+                times = await _row(bench, title, work, repeats, url, {DURABLE: durable})
             if "DeltaChannel" in title:
                 floor = statistics.median(times[FLOOR])
                 official = statistics.median(best_official(times)) - floor
@@ -103,8 +104,9 @@ async def _footprint(bench, work, name):
         return await footprint(url, work(savers[name], new_id()))
 
 
-async def _row(bench, title, work, repeats, url, **options):
+async def _row(bench, title, work, repeats, url, more=(), **options):
     async with contenders(url, **options) as savers:
+        savers.update(more)
         await race(savers, w.chat(2, threads=20), 1)  # Warms every connection.
         times = await race(savers, work, repeats)
     bench.timed_row(title, times)

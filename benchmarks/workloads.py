@@ -232,7 +232,9 @@ def parallel_subgraphs(width=20, turns=5):
         found: list
 
     async def search(state):
-        return {"notes": [corpus.prose(state["topic"] * 6_000 + n * 2_000, 2_000) for n in range(3)]}
+        return {
+            "notes": [corpus.prose(state["topic"] * 6_000 + n * 2_000, 2_000) for n in range(3)]
+        }
 
     async def sum_up(state):
         return {"found": [state["notes"][0][:500]]}

@@ -16,8 +16,8 @@ BEGIN
     IF NOT FOUND THEN
         -- Not PARTITION OF, which waits for a running pg_dump and stalls writers meanwhile.
         -- A row that fits a page stays in it, where it is read with no second look-up.
-        EXECUTE format('CREATE TABLE %I (LIKE %I INCLUDING ALL) WITH (toast_tuple_target = 8160)',
-                       child, parent);
+        EXECUTE format('CREATE TABLE %I (LIKE %I INCLUDING ALL)', child, parent)
+            || CASE WHEN parent = 'headers' THEN '' ELSE ' WITH (toast_tuple_target = 8160)' END;
         EXECUTE format('ALTER TABLE %I ATTACH PARTITION %I FOR VALUES FROM (%s) TO (%s)',
                        parent, child, part, part + 1);
     END IF;

@@ -9,7 +9,7 @@ DECLARE
                      + coalesce(jsonb_array_length(new_writes), 0);
     same_ids integer;
     own_puts integer;
-    own_writes integer;
+    own_writes integer := 0;
 BEGIN
     SELECT count(*), count(*) FILTER (WHERE stamp = (put->'stamp')::bigint) INTO same_ids, own_puts
     FROM jsonb_array_elements(puts) put, LATERAL (
@@ -18,13 +18,15 @@ BEGIN
           AND checkpoint_id = put->>'id'
         LIMIT 1
     ) stored;
-    SELECT count(*) INTO own_writes
-    FROM jsonb_array_elements(new_writes) call, LATERAL (
-        SELECT FROM writes
-        WHERE thread_key = key AND partition_key = part AND ns_key = (call->'ns_key')::bigint
-          AND checkpoint_id = call->>'id' AND call_id = (call->'call_id')::bigint
-        LIMIT 1
-    ) stored;
+    IF new_writes IS NOT NULL THEN
+        SELECT count(*) INTO own_writes
+        FROM jsonb_array_elements(new_writes) call, LATERAL (
+            SELECT FROM writes
+            WHERE thread_key = key AND partition_key = part AND ns_key = (call->'ns_key')::bigint
+              AND checkpoint_id = call->>'id' AND call_id = (call->'call_id')::bigint
+            LIMIT 1
+        ) stored;
+    END IF;
     IF own_puts + own_writes > 0 THEN
         RETURN CASE WHEN own_puts + own_writes = calls THEN 'itself' ELSE 'part' END;
     END IF;

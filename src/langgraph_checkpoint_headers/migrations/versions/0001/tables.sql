@@ -124,9 +124,11 @@ CREATE TABLE transcripts (
     PRIMARY KEY (thread_key, partition_key, ns_key, transcript_id, seq)
 ) PARTITION BY RANGE (partition_key);
 
--- These bytes are compressed already.
-ALTER TABLE headers ALTER body SET STORAGE EXTERNAL;
+-- The header of a state with dozens of channels has its JSON compressed, and stays in its page.
+ALTER TABLE headers
+    ALTER metadata SET STORAGE MAIN, ALTER manifest SET STORAGE MAIN, ALTER body SET STORAGE MAIN;
 
+-- These bytes are compressed already.
 ALTER TABLE blobs ALTER data SET STORAGE EXTERNAL;
 
 ALTER TABLE writes ALTER data SET STORAGE EXTERNAL;
