@@ -10,7 +10,8 @@ from langgraph_checkpoint_headers import (
     failures,
     folding,
 )
-from langgraph_checkpoint_headers.calls import PutCall
+from langgraph_checkpoint_headers.calls import PutCall, Request
+from langgraph_checkpoint_headers.keys import Thread
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,
@@ -218,5 +219,6 @@ async def test_of_two_runs_writes_in_one_batch_the_second_conflicts(open_saver):
 def test_puts_that_rely_on_different_pasts_are_checked(premise):
     call = PutCall(ns_key=0, id="1", namespace="", stamp=1, group_id=1, manifest="", metadata={})
     call = replace(call, parent_stamp=1, parent_epoch=7, generation=5, counted=["log"])
-    assert folding._premises([call, call]) == (5, 7, True)
-    assert folding._premises([call, replace(call, **{premise: 8})]) == (None, None, False)
+    for second, needs_checks in (call, False), (replace(call, **{premise: 8}), True):
+        requests = [Request(call, b""), Request(replace(second, ns_key=1), b"")]
+        assert folding.fold(Thread.named("", "t"), requests).needs_checks == needs_checks

@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 
+from msgspec.structs import astuple
+
 from . import failures, folding
 from .calls import PutCall, Request
 from .database import Database
@@ -125,10 +127,10 @@ class Batcher:
     async def _write(
         self, thread: Thread, requests: list[Request], *, is_doubtful: bool = False
     ) -> Reply:
-        arguments, size = folding.arguments(thread, requests, is_doubtful=is_doubtful)
-        allowance = size / _SLOWEST_BYTES_PER_SECOND
+        write = folding.fold(thread, requests, is_doubtful=is_doubtful)
+        allowance = len(write.payload) / _SLOWEST_BYTES_PER_SECOND
         try:
-            rows = await self._database.fetch("write", *arguments, allowance=allowance)
+            rows = await self._database.fetch("write", *astuple(write), allowance=allowance)
         except DatabaseError as error:
             if is_doubtful or not failures.is_collision(error):
                 raise

@@ -1,15 +1,16 @@
 """One thread's calls, folded into the arguments of one `write`. Pure: no I/O.
 
 PL/pgSQL prepares each expression anew in every transaction. So what a batch does to its thread's
-row is worked out here, where it costs a tenth as much.
+row is worked out here.
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from operator import attrgetter
-from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from .calls import Payload, PutCall, Request, WritesCall
 from .headers import COUNTERS
@@ -31,81 +32,110 @@ class Reply(Struct, array_like=True):
 decode_reply = msgspec.json.Decoder(Reply).decode
 
 
-def arguments(
-    thread: Thread, requests: Sequence[Request], *, is_doubtful: bool = False
-) -> tuple[tuple[Any, ...], int]:
-    """Also returns the payload's size. With `is_doubtful`, `write` looks for rows in the way."""
+class Write(Struct, gc=False):
+    """The arguments of the function, in its order. `write.sql` says what they mean."""
+
+    key: str
+    of_tenant: str
+    name: str
+    new_blobs: str | None = None
+    new_headers: str | None = None
+    new_entries: str | None = None
+    new_writes: str | None = None
+    payload: bytes = b""
+    known_generation: int | None = None
+    known_epoch: int | None = None
+    known_tip: str | None = None
+    needs_checks: bool = False
+    is_doubtful: bool = False
+    calls: int = 0
+    last_writer: int | None = None
+    are_copies: bool = True
+    first_at: datetime | None = None
+    last_at: datetime | None = None
+    head: str | None = None
+    token: int | None = None
+    has_work: bool | None = None
+    written: str | None = None
+    halted: str | None = None
+    new_metadata: str | None = None
+
+
+def fold(thread: Thread, requests: Sequence[Request], *, is_doubtful: bool = False) -> Write:
+    write = Write(thread.key, thread.tenant, thread.id, is_doubtful=is_doubtful)
     payload = Payload()
     puts: list[PutCall] = []
     writes: list[WritesCall] = []
-    blobs, entries, times = [], [], []
-    are_copies, needs_checks = True, False
-    written = halted = None
-    for place, request in enumerate(requests, 1):
+    blobs, entries = [], []
+    for request in requests:
         call = request.call
-        call.place, (call.start, call.size) = place, payload.add(request.data)
-        are_copies &= call.is_copy
-        needs_checks |= call.run is not None
+        write.calls += 1
+        call.place, (call.start, call.size) = write.calls, payload.add(request.data)
+        write.last_writer = call.run
+        write.needs_checks |= call.run is not None
+        write.are_copies &= call.is_copy
         if call.at:
-            times.append(call.at)
+            write.first_at = min(write.first_at or call.at, call.at)
+            write.last_at = max(write.last_at or call.at, call.at)
         if isinstance(call, PutCall):
             puts.append(call)
             for blob in request.blobs:
                 blobs.append((call.group_id, blob.chain, blob.position, *payload.add(blob.data)))
             for entry in request.entries:
-                *columns, data = msgspec.structs.astuple(entry)
+                *columns, data = astuple(entry)
                 entries.append((call.ns_key, *columns, *(payload.add(data) if data else ())))
-            is_doubtful |= call.parent_group == call.group_id and call.parent_epoch is None
         else:
             writes.append(call)
             if call.ns_key == ROOT_KEY:
-                written = max(written or "", call.id)
-                halted = max(halted or "", call.id) if call.outcome & HALTS else halted
+                write.written = max(write.written or "", call.id)
+                if call.outcome & HALTS:
+                    write.halted = max(write.halted or "", call.id)
 
-    generation, epoch, are_known = _premises(puts)
-    tip, head, token, has_work, metadata = _new_head(puts)
-    return (
-        thread.key, thread.tenant, thread.id,
-        *[as_json(rows) if rows else None for rows in (blobs, puts, entries, writes)],
-        payload.joined(),
-        generation, epoch, tip, needs_checks or is_doubtful or not are_known, is_doubtful,
-        len(requests), call.run, are_copies, *((min(times), max(times)) if times else (None, None)),
-        head, token, has_work, written, halted, metadata,
-    ), payload.size  # fmt: skip
+    write.new_blobs, write.new_headers, write.new_entries, write.new_writes = [
+        as_json(rows) if rows else None for rows in (blobs, puts, entries, writes)
+    ]
+    write.payload = payload.joined()
+    if puts:
+        _add_premises(write, puts)
+        _add_head(write, [put for put in puts if put.ns_key == ROOT_KEY])
+    write.needs_checks |= write.is_doubtful
+    return write
 
 
-def _premises(puts: list[PutCall]) -> tuple[int | None, int | None, bool]:
-    """The generation and epoch that the puts rely on, and whether nothing else needs a check."""
+def _add_premises(write: Write, puts: list[PutCall]) -> None:
+    """The generation and epoch that the puts rely on, unless it takes more to trust them."""
     generations, epochs = set(), set()
     for put in puts:
         if put.tips or put.transcripts:
-            return None, None, False
+            write.needs_checks = True
         if put.counted and put.generation is not None:
+            write.known_generation = put.generation
             generations.add(put.generation)
         if put.parent_was_missing or put.parent_stamp or (put.parent_id and put.unvalued):
+            write.known_epoch = put.parent_epoch
             epochs.add(put.parent_epoch)
+        if put.parent_group == put.group_id and put.parent_epoch is None:
+            write.is_doubtful = True
     if None in epochs or len(epochs) > 1 or len(generations) > 1:
-        return None, None, False
-    return next(iter(generations), None), next(iter(epochs), None), True
+        write.needs_checks = True
 
 
-def _new_head(
-    puts: list[PutCall],
-) -> tuple[str | None, str | None, int | None, bool | None, str | None]:
-    """The tip whose chains the greatest root put extends, its id, token and `has_work`, and what
-    the puts add to the thread's metadata."""
-    roots = [put for put in puts if put.ns_key == ROOT_KEY]
-    if not roots:
-        return None, None, None, None, "{}" if puts else None
+def _add_head(write: Write, roots: list[PutCall]) -> None:
     roots.sort(key=attrgetter("id"))  # Code points sort as their UTF-8 does.
-    metadata = {
-        key: value
-        for put in roots
-        for key, value in put.metadata.items()
-        if key not in _CHANGE_AT_EVERY_STEP
-    }
+    write.new_metadata = as_json(
+        {
+            key: value
+            for put in roots
+            for key, value in put.metadata.items()
+            if key not in _CHANGE_AT_EVERY_STEP
+        }
+    )
+    if not roots:
+        return
     head = roots[-1]
-    tip = head.parent_id if head.parent_group == head.group_id else None
+    write.head, write.has_work = head.id, head.has_work
+    if head.parent_group == head.group_id:
+        write.known_tip = head.parent_id
     # A token vouches for a checkpoint that is all in the saver's cache, parent id and sends too.
-    token = None if head.predates_v4 or head.id == head.parent_id else head.stamp ^ head.group_id
-    return tip, head.id, token, head.has_work, as_json(metadata)
+    if not head.predates_v4 and head.id != head.parent_id:
+        write.token = head.stamp ^ head.group_id

@@ -5,14 +5,14 @@ from datetime import timedelta
 from functools import partial
 from itertools import groupby
 
-from . import threads, trimming
+from . import outlines, threads, trimming
 from .database import Transaction
 from .errors import InvalidInputError
 from .keys import ROOT_KEY, Thread, run_key
 from .limits import check_duration, check_names
+from .outlines import Outline
 from .store import Scope
 from .threads import Locked, Removed
-from .trimming import Outline
 
 DELETE_STRATEGIES = ("delete", "delete_all")
 
@@ -56,14 +56,14 @@ async def prune(
 async def keep_latest(
     locked: Locked, keep: int = 1, older_than: timedelta | None = None
 ) -> Removed:
-    roots = await trimming.outline(locked, older_than, ns_keys=[ROOT_KEY])
+    roots = await outlines.read(locked, older_than, ns_keys=[ROOT_KEY])
     kept = _latest(roots, keep)
     # Only a root that is stored can go: a call may commit before the checkpoint it started from.
     going_roots = {each.id for each in roots} - {each.id for each in kept}
     ns_keys = await locked.fetch("subgraphs_that_may_stay", older_than, [*going_roots])
     others = []
     if ns_keys:
-        others = await trimming.outline(locked, older_than, ns_keys=(row[0] for row in ns_keys))
+        others = await outlines.read(locked, older_than, ns_keys=(row[0] for row in ns_keys))
     for _, namespace in groupby(others, lambda each: each.ns_key):
         latest = _latest(namespace, keep)
         kept += [each for each in latest if each.is_young or latest[0].call_root not in going_roots]
@@ -82,7 +82,7 @@ async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
         locked = await threads.lock(scope, transaction, thread)
         if locked is None:
             return
-        everything = await trimming.outline(locked, run_keys=keys)
+        everything = await outlines.read(locked, run_keys=keys)
         kept = [each for each in everything if not (each.is_removed or each.is_of_runs)]
         await trimming.trim(locked, everything, kept, keys)
         if not kept:

@@ -48,8 +48,8 @@ class Locked(Struct, frozen=True):
 
     async def write(self, requests: Sequence[Request]) -> str | None:
         """Store puts and pending writes. Return why all were refused, or None."""
-        arguments, _ = folding.arguments(self.thread, requests, is_doubtful=True)
-        [[reply]] = await self.transaction.fetch("write", *arguments)
+        write = folding.fold(self.thread, requests, is_doubtful=True)
+        [[reply]] = await self.transaction.fetch("write", *msgspec.structs.astuple(write))
         return folding.decode_reply(reply).refusal
 
     async def usage(self) -> Row:

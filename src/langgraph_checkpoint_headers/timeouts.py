@@ -8,7 +8,7 @@ _GRACE_SECONDS = 0.02
 class LazyTimeouts:
     """Sets a timeout's timer only if its call still runs after a short grace.
 
-    To set and cancel a timer for every statement cost a twentieth of a short chat.
+    To set and cancel a timer for every statement would take about 4% of a short chat.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:

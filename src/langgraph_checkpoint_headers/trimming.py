@@ -1,54 +1,20 @@
 """Takes checkpoints out of a locked thread, and with them every byte that only they used."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from datetime import timedelta
+from collections.abc import Collection
 
 from langgraph.checkpoint.serde.types import TASKS
-from msgspec import Struct
 from msgspec.structs import replace
 
-from . import ancestors, rewriting, tasks
+from . import lineage, outlines, rewriting
 from .headers import Header
 from .keys import random_token
+from .outlines import Key, Outline, joined
 from .rewriting import StoredWrites
 from .statements import as_json, as_texts
 from .threads import Locked, Removed
 
 # The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
 DELETED_RUN = "0" * 32
-
-_FIRST_ANCESTORS = 128
-
-Key = tuple[int, str]
-
-
-class Outline(Struct, frozen=True, gc=False):
-    """What it takes to decide a checkpoint's fate."""
-
-    ns_key: int
-    id: str
-    stamp: int
-    group_id: int
-    is_removed: bool
-    is_young: bool
-    is_of_runs: bool
-    may_replay: bool
-    call_root: str | None
-    """For a subgraph call, the root checkpoint that it started from."""
-
-
-async def outline(
-    locked: Locked,
-    younger_than: timedelta | None = None,
-    run_keys: Collection[str] = (),
-    ns_keys: Iterable[int] | None = None,
-) -> list[Outline]:
-    """The headers of these namespaces, or of all, greatest id first within each."""
-    within = None if ns_keys is None else as_texts(ns_keys)
-    return [
-        Outline(*row) for row in await locked.fetch("outline", younger_than, [*run_keys], within)
-    ]
 
 
 async def trim(
@@ -63,8 +29,8 @@ async def trim(
     """
     doomed_runs = [*run_keys, DELETED_RUN]
     kept_keys = {(each.ns_key, each.id) for each in kept}
-    known = await _headers(locked, kept)
-    serves, delta_channels = await _find_ancestors(locked, everything, known)
+    known = await outlines.headers(locked, kept)
+    serves, delta_channels = await lineage.find_ancestors(locked, everything, known)
     staying = sorted(kept_keys | serves.keys())
     stamps = {known[key].stamp for key in staying}
     going = [each for each in everything if each.stamp not in stamps]
@@ -75,7 +41,7 @@ async def trim(
     ]
 
     [[*deleted, has_transcripts]] = await locked.fetch(
-        "delete_checkpoints", as_texts(stamps), doomed_runs, _joined(serves)
+        "delete_checkpoints", as_texts(stamps), doomed_runs, joined(serves)
     )
     removed = Removed(*deleted) + await _trim_writes(locked, serves, kept_keys, doomed_runs)
     freed = await _trim_groups(locked, known, survivors, {each.group_id for each in going})
@@ -86,80 +52,6 @@ async def trim(
     await locked.fetch("refresh_thread", bool(run_keys), [*delta_channels] if has_trimmed else None)
     hidden = sum(known[key].serves is None for key in serves.keys() - kept_keys)
     return Removed(removed.checkpoints + hidden, removed.writes, max(removed.bytes + freed, 0))
-
-
-async def _headers(locked: Locked, wanted: Iterable[Outline]) -> dict[Key, Header]:
-    stamps = {each.stamp: each.ns_key for each in wanted}
-    return {(each.ns_key, each.id): each for each in await rewriting.headers_of(locked, stamps)}
-
-
-async def _find_ancestors(
-    locked: Locked, everything: list[Outline], known: dict[Key, Header]
-) -> tuple[dict[Key, set[str]], set[str]]:
-    """Return what each ancestor of the headers in `known` has to serve, and the thread's
-    `DeltaChannel`s. The ancestors are added to `known`."""
-    replaying = {each.ns_key for each in everything if each.may_replay}
-    heads: dict[int, list[Header]] = defaultdict(list)
-    for header in known.values():
-        if header.ns_key in replaying:
-            heads[header.ns_key].append(header)
-    if not heads:
-        return {}, set()
-    unread: dict[int, dict[str, Outline]] = defaultdict(dict)
-    for each in everything:
-        if each.ns_key in heads and (each.ns_key, each.id) not in known:
-            unread[each.ns_key][each.id] = each
-    named: dict[int, set[str]] = {}
-    for ns_key, name in await locked.fetch("delta_channels", as_texts(heads)):
-        if name != TASKS:
-            named.setdefault(ns_key, set()).update([] if name is None else [name])
-
-    serves: dict[Key, set[str]] = {}
-    for ns_key, kept in heads.items():
-        replayed = {}
-        if ns_key in named:
-            replayed = {head.id: ancestors.replayed_channels(head, named[ns_key]) for head in kept}
-        senders = {head.parent_id for head in kept if ancestors.reads_parents_sends(head)}
-        namespace = {head.id: head for head in kept}
-        asked = await _walk(locked, namespace, unread[ns_key], replayed, senders)
-        known.update(((ns_key, id), header) for id, header in namespace.items())
-        wanted = {TASKS}.union(*asked.values())
-        written = await _written_channels(locked, ns_key, asked.keys() | senders, wanted)
-        for checkpoint_id, channels in ancestors.needed(namespace, asked, written).items():
-            serves[ns_key, checkpoint_id] = channels
-            named[ns_key] |= channels
-        for checkpoint_id, channels in written.items():
-            if TASKS in channels and checkpoint_id in senders and checkpoint_id in namespace:
-                serves.setdefault((ns_key, checkpoint_id), set()).add(TASKS)
-    return serves, set().union(*named.values())
-
-
-async def _walk(
-    locked: Locked,
-    namespace: dict[str, Header],
-    unread: dict[str, Outline],
-    replayed: dict[str, set[str]],
-    senders: set[str | None],
-) -> dict[str, set[str]]:
-    """Move headers from `unread` to `namespace`, greatest id first, until no walk breaks off."""
-    count = _FIRST_ANCESTORS
-    while True:
-        asked, lacking = ancestors.walked(namespace, replayed)
-        if unread.keys().isdisjoint(lacking | senders):
-            return asked
-        page = [unread.pop(checkpoint_id) for checkpoint_id in [*unread][:count]]
-        namespace.update((each.id, each) for each in (await _headers(locked, page)).values())
-        count *= 4
-
-
-async def _written_channels(
-    locked: Locked, ns_key: int, checkpoint_ids: Iterable[str | None], channels: set[str]
-) -> dict[str, set[str]]:
-    keys = _joined((ns_key, each) for each in checkpoint_ids if each)
-    written: dict[str, set[str]] = defaultdict(set)
-    async for row in rewriting.writes_of(locked, keys, tasks.channel_mask(channels)):
-        written[row.checkpoint_id].update(slot.channel for slot in row.writes.slots)
-    return written
 
 
 def _what_stays(header: Header, serves: set[str] | None, gone: set[Key]) -> Header:
@@ -178,7 +70,7 @@ async def _trim_writes(
     slots = 0
     changed: list[StoredWrites] = []
     taken: set[tuple[Key, str, int]] = set()
-    async for row in rewriting.writes_of(locked, _joined(serves)):
+    async for row in rewriting.writes_of(locked, joined(serves)):
         key, task = (row.ns_key, row.checkpoint_id), row.writes
         replayed = [
             slot
@@ -239,7 +131,3 @@ async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:
     limits = {f"{ns_key} {name}": head for (ns_key, name), head in heads.items()}
     [[freed]] = await locked.fetch("delete_entries", as_json(limits))
     return int(freed)
-
-
-def _joined(keys: Iterable[Key]) -> list[str]:
-    return [f"{ns_key} {checkpoint_id}" for ns_key, checkpoint_id in keys]
