@@ -34,7 +34,7 @@ async def _many_threads(saver, _):
         for number in numbers:
             await put(saver, on(str(number)), {"log": [corpus.prose(number, 2_000)]})
 
-    await asyncio.gather(*(lane(range(start, 30_000, 8)) for start in range(8)))
+    await asyncio.gather(*(lane(range(start, 100_000, 8)) for start in range(8)))
 
 
 _WORK = {
@@ -42,7 +42,7 @@ _WORK = {
     "300-way fan-out": w.fan_out(300),
     "A 10 MB value": w.unchanging_value(5, 10_000_000),
     "All history of a 60-turn chat": _history,
-    "30,000 threads": _many_threads,
+    "100,000 threads": _many_threads,
 }
 
 
