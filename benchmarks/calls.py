@@ -101,8 +101,8 @@ async def _readers(bench, savers, rebuild):
         assert len(found) == 20
 
     async def headers(saver, _):
-        listed = getattr(saver, "alist_headers", saver.alist)(config, limit=20)
-        assert len([each.metadata["step"] async for each in listed]) == 20
+        found = getattr(saver, "alist_headers", saver.alist)(config, limit=20)
+        assert len([each.metadata["step"] async for each in found]) == 20
 
     async def status(saver, _):
         if saver is savers[OURS]:

@@ -15,6 +15,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from rich.filesize import decimal
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers.database import _keep_session
 from langgraph_checkpoint_headers.demo import corpus
 from tests.support.checkpoints import on, put
 
@@ -109,10 +110,6 @@ async def cost_per_step(bench):
             cpu = _cpu_seconds(backend) - started
             sizes = decimal(disk // count), decimal(wal // count)
             bench.row(title, *sizes, f"{len(statements) / count:.2f}", seconds(cpu / count))
-
-
-async def _keep_session(_):
-    pass
 
 
 def _cpu_seconds(pid):

@@ -40,13 +40,14 @@ class Connection(_Base):  # type: ignore[misc]
             or options.get("ignore_custom_codec")
         ):
             return await super()._get_statement(query, timeout, **options)
-        key = query, self.is_in_transaction()
+        is_in_transaction = self.is_in_transaction()
+        key = query, is_in_transaction
         statement = self._described.get(key)
         if statement is None or statement.closed:
             is_kept = options.get("use_cache", True) and len(self._described) < _MAX_DESCRIBED
             # Other statements have to be planned anew each time, for the partition that they name.
             # The saver's transactions see to that, and so does a statement with no name.
-            may_be_named = key[1] or _FUNCTION_CALL.fullmatch(query)
+            may_be_named = is_in_transaction or _FUNCTION_CALL.fullmatch(query)
             options["named"] = bool(is_kept and self.is_direct and may_be_named)
             statement = await super()._get_statement(query, timeout, **options)
             if is_kept:

@@ -91,9 +91,7 @@ class Database:
         """Run one statement, which must be safe to repeat. `allowance` is for its size, in s."""
         if not self._has_schema:
             await self._check_schema()
-        sql = self.sql(name)
-        rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)
-        return rows
+        return await self.fetch_sql(self.sql(name), *args, allowance=allowance)
 
     async def fetch_sql(self, sql: str, *args: object, allowance: float = 0) -> list[Row]:
         rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)

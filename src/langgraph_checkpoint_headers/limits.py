@@ -30,8 +30,7 @@ def check_text(what: str, text: str, limit: int = MAX_NAME_BYTES) -> bytes:
         raise InvalidInputError(
             f"{what} {text[:80]!r} holds a NUL character, which PostgreSQL cannot store."
         )
-    if len(encoded) > limit:
-        check_size(what, len(encoded), limit)
+    check_size(what, len(encoded), limit)
     return encoded
 
 

@@ -20,22 +20,13 @@ thread_key = $1 AND (partition_key = $2) IS TRUE
 
 -- name: thread_usage
 -- `bytes` are the compressed values and headers, and `index_bytes` the JSON beside them.
-SELECT h.checkpoints, w.writes, t.entries, h.index_bytes, (
-    h.bytes + w.bytes + t.bytes
-    + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
-) AS bytes
-FROM (
-    SELECT count(*) FILTER (WHERE serves IS NULL) AS checkpoints,
-           coalesce(sum(octet_length(body)), 0) AS bytes,
-           coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
-    FROM {schema}.headers WHERE {of_thread}
-) h, (
-    SELECT coalesce(sum(slots), 0) AS writes, coalesce(sum(octet_length(data)), 0) AS bytes
-    FROM {schema}.writes WHERE {of_thread}
-) w, (
-    SELECT count(*) AS entries, coalesce(sum(octet_length(data)), 0) AS bytes
-    FROM {schema}.transcripts WHERE {of_thread}
-) t
+SELECT coalesce(sum(octet_length(body)), 0)
+       + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.blobs WHERE {of_thread})
+       + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.writes WHERE {of_thread})
+       + (SELECT coalesce(sum(octet_length(data)), 0) FROM {schema}.transcripts WHERE {of_thread})
+       AS bytes,
+       coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
+FROM {schema}.headers WHERE {of_thread}
 
 -- name: refresh_thread
 SELECT {schema}.refresh_thread($1, $2, $3, $4)

@@ -104,7 +104,7 @@ SELECT coalesce(sum(bytes), 0) FROM gone
 -- transcripts.
 WITH gone AS (
     DELETE FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
-    RETURNING ns_key, checkpoint_id, group_id, serves, octet_length(body) AS bytes
+    RETURNING ns_key, checkpoint_id, serves, octet_length(body) AS bytes
 ), their_writes AS (
     DELETE FROM {schema}.writes
     WHERE {of_thread} AND (
