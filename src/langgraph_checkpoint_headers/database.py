@@ -29,6 +29,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 # A prune or a migration may take long on one statement, where an agent's call must not.
 _LONG_STATEMENT_DEADLINES = 20
 _CLOSE_TIMEOUT = 5
+# Well within the 20 s for which the statement `begin` lets a transaction be idle.
+_HEARTBEAT_SECONDS = 5
 _POOL_OPTIONS = {
     *inspect.signature(asyncpg.create_pool).parameters,
     *inspect.signature(asyncpg.connect).parameters,
@@ -46,15 +48,29 @@ class Transaction:
         self.database = database
         self._connection = connection
         self._timeout = timeout
+        self._turn = asyncio.Lock()
 
     async def fetch(self, name: str, *args: object) -> list[Row]:
-        async with asyncio.timeout(self._timeout):
+        async with self._turn, asyncio.timeout(self._timeout):
             rows: list[Row] = await self._connection.fetch(self.database.sql(name), *args)
         return rows
 
     async def execute(self, script: str) -> None:
-        async with asyncio.timeout(self._timeout):
+        async with self._turn, asyncio.timeout(self._timeout):
             await self._connection.execute(script)
+
+    async def keep_alive_during(self, work: Awaitable[T]) -> T:
+        """Show the server that this client lives, since it ends a transaction that stays idle."""
+        task = asyncio.ensure_future(work)
+        try:
+            while not (await asyncio.wait([task], timeout=_HEARTBEAT_SECONDS))[0]:
+                # If the work has just failed, its own error is the one to raise.
+                with contextlib.suppress(asyncpg.InFailedSQLTransactionError):
+                    await self.execute("SELECT")
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
 
 class Database:
@@ -104,8 +120,13 @@ class Database:
         commit: bool = True,
         needs_schema: bool = True,
         is_unbounded: bool = False,
+        waits_on_others: bool = False,
     ) -> T:
-        """Run `work` in a READ COMMITTED transaction, from its start again after a fault."""
+        """Run `work` in a READ COMMITTED transaction, from its start again after a fault.
+
+        With `waits_on_others`, it may pause for any time between statements, as when it reads from
+        another database. Its locks are still freed within 20 s if this process vanishes.
+        """
         if needs_schema and not self._has_schema:
             await self._check_schema()
 
@@ -114,7 +135,8 @@ class Database:
             self._timeouts.stop(timeout)  # The connection lives, and each statement has its limit.
             limit = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
             transaction = Transaction(self, connection, limit)
-            result = await work(transaction)
+            working = work(transaction)
+            result = await (transaction.keep_alive_during(working) if waits_on_others else working)
             await transaction.execute("COMMIT" if commit else "ROLLBACK")
             return result
 
