@@ -104,6 +104,25 @@ async def test_keys_named_like_credentials_stay_out_of_metadata(saver):
         assert (await saver.aget_tuple(config)).metadata.keys() & given == set(ordinary.split())
 
 
+async def test_labels_in_the_configs_metadata_are_stored_and_found(saver, other):
+    labels = {"account_key": "A-17", "client_key": "c", "page_token": "p2", "auth": "sso"}
+    await turns(echo(saver), 1, thread("labelled") | {"metadata": labels})
+    await turns(echo(saver), 1, thread("configured", **labels))
+    assert (await other.aget_tuple(thread("labelled"))).metadata.items() >= labels.items()
+    for name, value in labels.items():
+        found = await listed(other.alist_threads(filter={name: value}))
+        assert [each.thread_id for each in found] == ["labelled"]
+
+
+async def test_uuid_in_the_config_is_found_by_a_filter(saver, other):
+    user = uuid.uuid4()
+    await turns(echo(saver), 1, thread("a") | {"metadata": {"user_id": user}})
+    await turns(echo(saver), 1, thread("b", user_id=user))
+    for wanted in ({"user_id": user}, {"user_id": str(user)}):
+        assert len(await listed(other.alist_threads(filter=wanted))) == 2
+        assert len(await listed(other.alist(None, filter=wanted))) == 6
+
+
 @pytest.fixture(scope="module")
 def server(postgres_version):
     async def prepare():

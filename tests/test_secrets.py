@@ -5,8 +5,9 @@ from datetime import timedelta
 import asyncpg
 import pytest
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, SecretStr
 
-from langgraph_checkpoint_headers import DatabaseError, DecodingError
+from langgraph_checkpoint_headers import DatabaseError, DecodingError, metadata
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, decoded_bytes, encrypting, on, put, row_counts, values
 from tests.support.commands import ROOT
@@ -37,6 +38,51 @@ async def test_with_a_cipher_no_state_reaches_the_database(url, open_saver, sql,
         await saver.aprune(["t", "transcript"])
     for place in (stored, await decoded_bytes(sql), b"".join(proxy.requests)):
         assert (b"PIN is" in place) != is_encrypted
+
+
+class Login(BaseModel):
+    user: str
+    password: str
+
+
+async def test_credentials_that_a_server_repeats_in_metadata_are_not_stored(saver, other, sql):
+    configurable = {
+        "openai_api_key": SECRET,
+        "service": {"host": "h", "password": SECRET, "hooks": [{"url": "u", "auth": SECRET}]},
+        "login": Login(user="u1", password=SECRET),
+        "wrapped": SecretStr(SECRET),
+        "user_id": "u1",
+    }
+    await put(saver, on(**configurable), {}, configurable)
+    assert (await other.aget_tuple(on())).metadata == {
+        "service": {"host": "h", "hooks": [{"url": "u"}]},
+        "login": {"user": "u1"},
+        "user_id": "u1",
+    }
+    stored = await decoded_bytes(sql)
+    for table in ("threads", "headers"):
+        stored += str(await sql.fetch(f"SELECT metadata FROM {table}")).encode()
+    assert b"user_id" in stored and b"PIN is" not in stored
+    assert configurable["service"]["password"] == SECRET
+
+
+async def test_each_dropped_name_is_logged_once_and_its_value_never(saver, caplog):
+    name = f"api_key_{secrets.token_hex(4)}"
+    await graphs.turns(echo(saver), 2, thread(**{name: SECRET}))
+    assert caplog.text.count(name) == 1 and SECRET not in caplog.text
+
+
+def test_import_drops_every_doubtful_name_but_those_it_is_told_to_keep():
+    own = {
+        "writes": {"login": {"password": "state"}},
+        "parents": {"auth": "1"},
+        "counters_since_delta_snapshot": {"secrets": [1, 1]},
+    }
+    given = own | {"account_key": "A", "page_token": "p", "service": {"password": "x", "port": 1}}
+    assert metadata.split_imported(given, keep=["page_token"]) == (
+        own | {"page_token": "p", "service": {"port": 1}},
+        {"account_key", "password"},
+    )
 
 
 async def test_equal_plaintexts_leave_no_equal_checksum(open_saver, sql):

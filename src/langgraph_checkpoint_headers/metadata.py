@@ -1,52 +1,95 @@
 """A checkpoint's metadata: what goes into it, and its searchable JSON form."""
 
+import logging
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from functools import lru_cache
 from typing import Any, cast
+from uuid import UUID
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointMetadata, get_serializable_checkpoint_metadata
+from langgraph.checkpoint.base import (
+    EXCLUDED_METADATA_KEYS,
+    CheckpointMetadata,
+    get_serializable_checkpoint_metadata,
+)
 from msgspec import Struct
 from msgspec.structs import asdict
 from pydantic import BaseModel
 
+from .credentials import is_credential, may_be_credential, without_secrets
 from .errors import InputTypeError
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_CREDENTIAL = re.compile(
-    r"""
-      (password|passwd|passphrase|apikey|api_keys?|(^|_)secrets?|credentials?|authorization)(_|$)
-    | (^|_)(pass|pwd|auth|bearer|cookies?|jwt|dsn|pat|creds|otp)$
-    | (token|secret)$
-    | (^|_)(access|refresh|auth|api|id)_tokens$
-    | (^|_)(access|private|auth|encryption|signing|license|subscription|master|service|app|aes
-            |client|account|admin|ssh|role|openai|open_ai|anthropic|google|gemini|azure|aws
-            |stripe|tavily|groq|cohere|mistral|langsmith|llm)_?key(_id)?$
-    | (^|_)(conn|connection)_(string|str|url|uri)$
-    | (^|_)(database|db|postgres|redis|mongo|mongodb)_(url|uri)$
-    """,
-    re.VERBOSE,
-)
+# LangGraph fills these itself, with state and with the names of nodes and channels.
+_LANGGRAPHS_OWN = {"source", "step", "parents", "writes", "counters_since_delta_snapshot"}
 
-
-@lru_cache(maxsize=1024)
-def is_credential(key: str) -> bool:
-    return _CREDENTIAL.search("_".join(_WORD.findall(key)).lower()) is not None
+logger = logging.getLogger(__package__)
 
 
 def merge(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
-    """Add the config's scalars as every saver does, but for those named like credentials."""
+    """Add the config's scalars as every saver does, and its UUIDs, and take out the credentials.
+
+    `configurable` is where applications pass credentials, and LangGraph's server repeats all of it
+    in `metadata`. So a name from there goes if it may be a credential's. Any other was meant as
+    metadata, and goes only if it is sure to be one.
+    """
     merged = cast(dict[str, Any], get_serializable_checkpoint_metadata(config, metadata))
-    return {k: v for k, v in merged.items() if k in metadata or not is_credential(k)}
+    configurable = config.get("configurable") or {}
+    for given in (config.get("metadata") or {}, configurable):
+        for key, value in given.items():
+            if isinstance(value, UUID) and key not in EXCLUDED_METADATA_KEYS and key[:2] != "__":
+                merged.setdefault(key, str(value))
+    dropped: set[str] = set()
+    for key in merged.keys() - _LANGGRAPHS_OWN:
+        is_secret = may_be_credential if key in configurable else is_credential
+        if type(merged[key]) is not str or is_secret(key):  # Most are plain labels.
+            _take_out(merged, key, is_secret, dropped)
+    for name in dropped:
+        _say_once(name)
+    return merged
+
+
+def split_imported(
+    metadata: Mapping[str, Any], keep: Collection[str] = ()
+) -> tuple[dict[str, Any], set[str]]:
+    """Return the metadata to store of an official saver's checkpoint, and the names left out.
+
+    That saver does not record where a name came from. So every name that may be a credential's
+    goes, at any depth, unless it is in `keep`.
+    """
+    kept, dropped = dict(metadata), set[str]()
+    for key in kept.keys() - _LANGGRAPHS_OWN:
+        _take_out(kept, key, lambda name: name not in keep and may_be_credential(name), dropped)
+    return kept, dropped
 
 
 def without_credentials(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """For metadata into which the official saver has copied the config's scalars."""
-    return {k: v for k, v in metadata.items() if not (isinstance(v, str) and is_credential(k))}
+    """What an import keeps by default."""
+    return split_imported(metadata)[0]
+
+
+def _take_out(
+    metadata: dict[str, Any], key: str, is_secret: Callable[[str], bool], dropped: set[str]
+) -> None:
+    try:
+        kept = without_secrets({key: metadata[key]}, is_secret, dropped)
+    except RecursionError:
+        raise InputTypeError(f"The metadata {key!r} is nested too deeply to be stored.") from None
+    if kept:
+        metadata[key] = kept[key]
+    else:
+        del metadata[key]
+
+
+@lru_cache(maxsize=1024)
+def _say_once(name: str) -> None:
+    logger.warning(
+        "%r is not stored in checkpoints' metadata, because it looks like a credential. If it is "
+        'none, give it another name, or pass it in config["metadata"] and not in `configurable`.',
+        name,
+    )
 
 
 def run_id_of(config: RunnableConfig) -> object:
