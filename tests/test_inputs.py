@@ -3,12 +3,15 @@ import enum
 import functools
 import math
 import os
+import re
 import traceback
 import uuid
 from urllib.parse import quote, urlsplit
 
 import asyncpg
 import pytest
+from langchain_core.messages import AIMessage
+from langgraph.types import Command, Send
 from psycopg_pool import AsyncConnectionPool
 
 import langgraph_checkpoint_headers as package
@@ -22,9 +25,10 @@ from langgraph_checkpoint_headers import (
     limits,
 )
 from langgraph_checkpoint_headers.embedded import throwaway_postgres
-from tests.support.checkpoints import checkpoint, ids, listed, on, put, row_counts, values
+from langgraph_checkpoint_headers.keys import Thread
+from tests.support.checkpoints import checkpoint, id_of, ids, listed, on, put, row_counts, values
 from tests.support.commands import alembic, command
-from tests.support.graphs import echo, log_of, thread, turns
+from tests.support.graphs import DURABILITIES, echo, log_of, thread, turns
 
 PASSWORD = "p@ss%w/o:r?d #'1"
 
@@ -61,7 +65,7 @@ async def test_awkward_metadata_is_returned_and_can_be_filtered_on(saver, other,
 
 
 @pytest.mark.parametrize(
-    "thread_id", [uuid.UUID(int=7), 42, 0, "", "é'\"%s" * 1_000], ids=lambda each: ascii(each)[:12]
+    "thread_id", [uuid.UUID(int=7), 42, 0, "é'\"%s" * 1_000], ids=lambda each: ascii(each)[:12]
 )
 async def test_thread_id_is_its_str_in_every_method(saver, thread_id):
     await turns(echo(saver), 1, thread(thread_id))
@@ -73,6 +77,73 @@ async def test_thread_id_is_its_str_in_every_method(saver, thread_id):
     assert (await saver.aprune([thread_id, 1])).checkpoints == 10
     await saver.adelete_thread(thread_id)
     assert [each.thread_id async for each in saver.alist_threads()] == ["1"]
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+async def test_graph_on_an_empty_thread_id_fails_before_any_node_runs(saver, sql, durability):
+    ran = []
+    graph = echo(saver, node=lambda _: ran.append(1))
+    with pytest.raises(InvalidInputError, match="thread_id"):
+        await graph.ainvoke({"log": ["a"]}, thread(""), durability=durability)
+    assert not ran and not any((await row_counts(sql)).values())
+
+
+async def test_stored_thread_with_an_empty_id_can_be_read_copied_and_deleted(saver, monkeypatch):
+    with monkeypatch.context() as as_released:
+        as_released.setattr(Thread, "check_writable", lambda _: None)
+        await turns(echo(saver), 1, thread(""))
+    assert (await echo(saver).aget_state(thread(""))).values["log"] == log_of(1)
+    assert len(await listed(echo(saver).aget_state_history(thread("")))) == 3
+    await saver.acopy_thread("", "named")
+    await saver.adelete_thread("")
+    with pytest.raises(InvalidInputError, match="thread_id"):
+        await saver.acopy_thread("named", "")
+    assert [each.thread_id async for each in saver.alist_threads()] == ["named"]
+
+
+async def test_before_that_names_no_checkpoint_is_refused(saver):
+    config = await put(saver, on(), {})
+    for before in ({"configurable": config}, on(), {}, config["configurable"], id_of(config), ""):
+        for method in (saver.alist, saver.alist_headers):
+            with pytest.raises(InvalidInputError, match="before"):
+                await listed(method(on(), before=before))
+
+
+@pytest.mark.parametrize("given", ["chat-1", "", 7, {"thread_id": "t"}, {"configurable": "t"}])
+async def test_what_is_no_config_gets_an_error_that_shows_one(saver, given):
+    calls = (
+        saver.aget_tuple(given),
+        saver.aget_channels(given, ["log"]),
+        saver.aget_progress(given, "log"),
+        put(saver, given, {}),
+        saver.aput_writes(given, [("x", 1)], "task"),
+        listed(saver.alist(given)),
+        listed(saver.alist_headers(given)),
+    )
+    for error in await asyncio.gather(*calls, return_exceptions=True):
+        assert isinstance(error, InputTypeError) and '{"configurable": {"thread_id"' in str(error)
+
+
+async def test_config_where_a_thread_id_belongs_is_refused(saver):
+    with pytest.raises(InputTypeError, match="not a config"):
+        await saver.adelete_thread(on())
+
+
+class Session:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("value", "path"),
+    [
+        (Send("work", {"n": 1, "handle": Session()}), "value.arg['handle']"),
+        ([1, Command(update={"handle": Session()})], "value[1].update['handle']"),
+        (AIMessage("a", additional_kwargs={"handle": Session()}), "kwargs['handle']"),
+    ],
+)
+async def test_value_that_cannot_be_serialized_is_named_with_its_place(saver, value, path):
+    with pytest.raises(InputTypeError, match=f"Session at .*{re.escape(path)}"):
+        await saver.aput_writes(on(checkpoint_id="1"), [("x", value)], "task")
 
 
 async def test_long_names_come_back_unchanged(saver, other):

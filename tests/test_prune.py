@@ -358,6 +358,33 @@ async def test_copy_onto_an_existing_thread_is_refused(saver):
     assert [await values(saver, on(name)) for name in "abc"] == [{"n": 1}, {"n": 2}, None]
 
 
+async def test_copy_names_itself_in_its_metadata(saver, other, sql):
+    given = {"thread_id": "t", "big": 2**70, "when": timedelta(1), "keyed": {1: b"x"}}
+    await put(saver, await put(saver, on(), {"n": 1}, {"step": 0}), {"n": 2}, given)
+    await put(saver, on(checkpoint_ns="inner"), {"n": 3}, given)
+    await saver.acopy_thread("t", "copy")
+    for name in ("t", "copy"):
+        wanted = {"thread_id": name}
+        found = [each.metadata async for each in other.alist(thread(name))]
+        assert found == [given | wanted, given | wanted, {"step": 0}]
+        assert len(await listed(other.alist(None, filter=wanted))) == 2
+        assert [each.thread_id async for each in other.alist_threads(filter=wanted)] == [name]
+    assert await values(other, on("copy")) == {"n": 2}
+
+
+@pytest.mark.parametrize("state", [graphs.Log, graphs.DeltaLog])
+async def test_deleting_a_run_leaves_the_copies_of_its_thread_whole(saver, other, state):
+    graph, copy = graphs.asking(saver, state), thread("copy")
+    await graph.ainvoke({"log": ["a"]}, run("first"))
+    await graph.ainvoke(Command(resume="b"), run("second"))
+    await saver.acopy_thread("t", "copy")
+    before = await listed(other.alist(copy))
+    await graph.ainvoke(Command(resume="c"), copy | {"metadata": {"run_id": "its own"}})
+    await saver.adelete_for_runs(["first", "second", "its own"])
+    assert await ids(other, thread()) == []
+    assert await listed(other.alist(copy)) == before
+
+
 def run(run_id):
     return thread() | {"metadata": {"run_id": run_id}}
 

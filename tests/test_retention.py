@@ -208,6 +208,71 @@ async def test_partition_width_can_be_changed_and_is_remembered(saver, sql):
     assert (await saver.amaintain()).created == []
 
 
+@pytest.fixture
+async def impatient(open_saver, sql):
+    """A saver whose statements time out once they have deleted 10 rows from one table.
+
+    A trigger counts the rows and raises the timeout's error, so that no clock decides the test.
+    """
+    await sql.execute("""
+        CREATE FUNCTION time_out() RETURNS trigger LANGUAGE plpgsql AS $$
+        DECLARE
+            name text := 'rows.' || TG_TABLE_NAME || md5(statement_timestamp()::text);
+            count integer := coalesce(nullif(current_setting(name, true), ''), '0')::integer + 1;
+        BEGIN
+            IF count > 10 THEN
+                RAISE query_canceled;
+            END IF;
+            PERFORM set_config(name, count::text, true);
+            RETURN OLD;
+        END $$""")
+    for table in ("threads", "headers"):
+        await sql.execute(
+            f"CREATE TRIGGER time_out BEFORE DELETE ON {table} "
+            "FOR EACH ROW EXECUTE FUNCTION time_out()"
+        )
+    async with open_saver() as opened:
+        yield opened
+
+
+@pytest.mark.single_server
+@pytest.mark.parametrize("partition_is_old", [True, False])
+async def test_expiry_gets_through_under_a_statement_timeout(
+    impatient, other, sql, partition_is_old
+):
+    if partition_is_old:
+        await only_partition_began(impatient, days_ago=90)
+    idle = [f"idle {number:02}" for number in range(60)]
+    for name in idle:
+        await grow(impatient, 2, on(name))
+    await grow(impatient, 40, on("long"))
+    await age(sql, idle, 31)
+    report = await impatient.amaintain(ttl=TTL)
+    assert sorted(report.expired) == idle
+    assert report.moved == len(report.dropped) == partition_is_old
+    history = [each.checkpoint["channel_values"]["log"] async for each in other.alist(None)]
+    assert history == [pages(step) for step in range(40, 0, -1)]
+
+
+@pytest.mark.single_server
+async def test_many_threads_are_deleted_under_a_statement_timeout(impatient, sql):
+    names = list(map(str, range(30)))
+    for name in names:
+        for each in (impatient, impatient.for_tenant("acme")):
+            await put(each, on(name), {})
+    assert (await impatient.adelete_tenant("acme")).checkpoints == 30
+    assert (await impatient.aprune(names, strategy="delete")).checkpoints == 30
+    assert await row_counts(sql) == dict.fromkeys(TABLES, 0)
+
+
+async def test_expiry_goes_on_past_pages_with_no_idle_thread(saver, sql, monkeypatch):
+    monkeypatch.setattr(threads, "_KEYS_PER_PAGE", 2)
+    for number in range(20):
+        await put(saver, on(number), {})
+    await age(sql, ["3", "11", "17"], 31)
+    assert sorted((await saver.amaintain(ttl=TTL)).expired) == ["11", "17", "3"]
+
+
 async def test_tenant_expires_only_its_own_threads(saver, neglected):
     report = await saver.for_tenant("acme").amaintain(ttl=TTL)
     assert report == MaintenanceReport(["idle"], {"acme": ["idle"]})

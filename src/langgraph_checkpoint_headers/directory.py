@@ -1,4 +1,4 @@
-"""The list of threads, most recently active first."""
+"""The list of threads, most recently active first, and the list of tenants."""
 
 import re
 from collections.abc import AsyncIterator
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from . import metadata
 from .errors import InvalidInputError
+from .keys import NO_TENANT
 from .limits import check_duration
 from .listing import check_limit
 from .store import Scope
@@ -66,6 +67,29 @@ async def list_threads(
                 f"{(row['updated_at'] - _EPOCH) // _MICROSECOND}_{before[1]}",
             )
         left = left - size if len(page) == size else 0
+
+
+async def list_tenants(scope: Scope) -> AsyncIterator[str]:
+    """The names of the tenants that have a thread, in order. A tenant sees only itself."""
+    database = scope.store.database
+    if scope.tenant != NO_TENANT:
+        for [name] in await database.fetch("find_tenant", scope.tenant):
+            yield name
+        return
+    name = NO_TENANT
+    while page := await database.fetch("tenants_after", name, _THREADS_PER_PAGE):
+        for [name] in page:
+            yield name
+
+
+async def check_tenant_exists(scope: Scope) -> None:
+    """A command that found nothing to do for a mistyped tenant would seem to have succeeded."""
+    database = scope.store.database
+    if scope.tenant != NO_TENANT and not await database.fetch("find_tenant", scope.tenant):
+        raise InvalidInputError(
+            f"Tenant {scope.tenant!r} has no threads in schema {database.schema}. "
+            "Check the spelling of --tenant."
+        )
 
 
 def _parse_cursor(cursor: str) -> tuple[datetime, str]:

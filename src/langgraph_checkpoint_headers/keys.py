@@ -3,18 +3,24 @@
 import os
 import random
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
-from .errors import InvalidInputError
+from .errors import InputTypeError, InvalidInputError
 from .limits import MAX_KEY_BYTES, check_text
 
 NO_TENANT = ""
 ROOT_KEY = 0
 _RECENT_NAMES = 256
+_MAPPING = (dict, Mapping)  # The first is quicker to test for.
+_A_CONFIG = '{"configurable": {"thread_id": "chat-1"}}'
+# LangGraph puts this in `configurable` for a run of a graph, and not for `get_state`.
+_RUN_MARK = "__pregel_runtime"
 
 # Our own, since applications seed the shared one.
 _random = random.Random()
@@ -30,10 +36,18 @@ class Thread(Struct, frozen=True, gc=False):
     @classmethod
     def named(cls, tenant: str, thread_id: object) -> "Thread":
         if thread_id is None:
-            raise InvalidInputError(
-                'A thread id is needed: pass {"configurable": {"thread_id": ...}}.'
-            )
+            raise InvalidInputError(f"A thread id is needed: pass a config such as {_A_CONFIG}.")
+        if isinstance(thread_id, dict) and "configurable" in thread_id:
+            raise InputTypeError('A thread id is needed, such as "chat-1", and not a config.')
         return _thread(tenant, str(thread_id))
+
+    def check_writable(self) -> None:
+        """An empty id is one that was never set, and all who made that mistake would share it."""
+        if not self.id:
+            raise InvalidInputError(
+                "thread_id is empty: give each conversation an id of its own. A thread that is "
+                "already stored under the empty id can be read, deleted, or copied to another id."
+            )
 
 
 @lru_cache(maxsize=_RECENT_NAMES)
@@ -52,8 +66,10 @@ class Address(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, tenant: str, config: RunnableConfig) -> "Address":
-        given = config.get("configurable") or {}
+        given = configurable_of(config)
         thread = Thread.named(tenant, given.get("thread_id"))
+        if _RUN_MARK in given:
+            thread.check_writable()  # At the run's first read, so that no node starts.
         namespace = given.get("checkpoint_ns") or ""
         return cls(thread, namespace, namespace_key(namespace), checkpoint_id_of(config))
 
@@ -73,8 +89,18 @@ def check_tenant(name: object, own: str) -> str:
     return tenant
 
 
+def configurable_of(config: object) -> Mapping[str, Any]:
+    """The part of a config that names a checkpoint."""
+    if isinstance(config, _MAPPING):
+        given = config.get("configurable") or {}
+        # A misplaced thread id must not pass for none, which lists every thread.
+        if isinstance(given, _MAPPING) and ("thread_id" in given or "thread_id" not in config):
+            return given
+    raise InputTypeError(f"A config is needed, such as {_A_CONFIG}.")
+
+
 def checkpoint_id_of(config: RunnableConfig) -> str | None:
-    given = (config.get("configurable") or {}).get("checkpoint_id")
+    given = configurable_of(config).get("checkpoint_id")
     return check_checkpoint_id(given) if given else None
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
@@ -13,9 +14,17 @@ from msgspec import Struct
 
 from . import headers, metadata, reads, rows
 from .database import Session
-from .errors import InvalidInputError
+from .errors import InputTypeError, InvalidInputError
 from .headers import Header
-from .keys import ROOT_KEY, Address, Thread, checkpoint_id_of, make_config, namespace_key
+from .keys import (
+    ROOT_KEY,
+    Address,
+    Thread,
+    checkpoint_id_of,
+    configurable_of,
+    make_config,
+    namespace_key,
+)
 from .reads import Loaded
 from .rows import Rows
 from .statements import as_json
@@ -58,18 +67,29 @@ def check_limit(limit: int | None) -> float:
     return float("inf") if limit is None else limit
 
 
+def _id_before(before: RunnableConfig) -> str:
+    """Without an id the first page would come again, and a loop over pages would never end."""
+    with suppress(InputTypeError):
+        if checkpoint_id := checkpoint_id_of(before):
+            return checkpoint_id
+    raise InvalidInputError(
+        "before must be the config of a listed checkpoint, such as "
+        '{"configurable": {"checkpoint_id": "..."}}. For the first page, pass None.'
+    )
+
+
 async def header_pages(
     scope: Scope, query: Query, *, with_removed: bool = False, wants_values: bool = False
 ) -> AsyncIterator[list[Listed]]:
     """Greatest id first, across every namespace and thread that the query covers."""
-    config = query.config or {}
-    given = config.get("configurable") or {}
+    config: RunnableConfig = {} if query.config is None else query.config
+    given = configurable_of(config)
     thread = scope.thread(given["thread_id"]) if "thread_id" in given else None
     ns_key = None
     if given.get("checkpoint_ns") is not None:
         ns_key = namespace_key(given["checkpoint_ns"])
     checkpoint_id, wanted = checkpoint_id_of(config), metadata.filter_json(query.filter)
-    before = checkpoint_id_of(query.before) if query.before else None
+    before = None if query.before is None else _id_before(query.before)
     database = scope.store.database
 
     async def of_thread(thread: Thread, after: _Place, size: int) -> list[Listed]:

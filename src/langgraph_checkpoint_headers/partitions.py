@@ -7,9 +7,12 @@ from functools import partial
 from . import failures, threads
 from .database import Database, Transaction
 from .keys import Thread
+from .shrinking import within_timeout
 from .store import Scope
+from .workload import pages
 
 _AHEAD = 2
+_ROWS_PER_STATEMENT = 1_000
 _DROP_ATTEMPTS = 4
 _DROP_PAUSE = 0.2
 
@@ -46,21 +49,32 @@ async def create(database: Database, key: int) -> None:
 async def evacuate(scope: Scope, key: int) -> int:
     """Move the threads of a closed partition to an open one, and return how many."""
 
-    async def move(thread: Thread, transaction: Transaction) -> bool:
-        locked = await threads.lock(scope, transaction, thread)
-        if locked is None or locked.row["partition_key"] != key:
-            return False
-        [[home]] = await transaction.fetch("current_partition")
-        for table in (*threads.TABLES, "thread"):
-            await locked.fetch(f"move_{table}", home)
-        return True
-
     database = scope.store.database
+
+    async def move(thread: Thread, size: int) -> bool:
+        return await database.transact(partial(_move, scope, thread, key, size))
+
     moved = 0
     while page := await database.fetch("threads_in_partition", key):
         for row in page:
-            moved += await database.transact(partial(move, threads.of_row(row)))
+            moved += await within_timeout(_ROWS_PER_STATEMENT, partial(move, threads.of_row(row)))
     return moved
+
+
+async def _move(
+    scope: Scope, thread: Thread, key: int, per_statement: int, transaction: Transaction
+) -> bool:
+    locked = await threads.lock(scope, transaction, thread)
+    if locked is None or locked.row["partition_key"] != key:
+        return False
+    [[home]] = await transaction.fetch("current_partition")
+    while found := await locked.fetch("rows_to_move"):  # A row left behind would be dropped.
+        for table in threads.TABLES:
+            own = (row for row in found if row["table_name"] == table)
+            for page in pages(own, lambda row: row["size"], per_statement):
+                await locked.fetch(f"move_{table}", home, [row["ctid"] for row in page])
+    await locked.fetch("move_thread", home)
+    return True
 
 
 async def drop(database: Database, key: int) -> bool:

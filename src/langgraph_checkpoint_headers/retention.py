@@ -1,16 +1,18 @@
 """Maintenance: keeps partitions ahead, and expires idle threads."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
 from msgspec import Struct
 
 from . import partitions, threads
-from .database import Row
+from .database import Row, Transaction
 from .directory import STATUSES
 from .errors import InvalidInputError
 from .keys import NO_TENANT
 from .limits import check_duration
+from .shrinking import within_timeout
 from .statements import as_texts
 from .store import Scope
 from .workload import batches
@@ -71,15 +73,10 @@ async def maintain(
     expired: list[Row] = []
     if idle_since is not None:
         statuses: list[str] = [*STATUSES] if include_unfinished else _FINISHED
-        if closed and not dry_run:
-            # There the thread's own row is enough: the rest goes with the partition. In an open
-            # one, a new thread of the same id would bring those rows back.
-            arguments = as_texts(closed), idle_since, statuses
-            expired += await database.transact(lambda t: t.fetch("forget_threads", *arguments))
         async for page in threads.scan(database, None if is_root else scope.tenant, idle_since):
             due = [row for row in page if row["status"] in statuses]
             report.spared += len(page) - len(due)
-            expired += due if dry_run else await _expire(scope, due, idle_since, statuses)
+            expired += due if dry_run else await _expire(scope, due, idle_since, statuses, closed)
     for row in expired:
         report.expired.append(row["thread_id"])
         report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(row["thread_id"])
@@ -97,13 +94,36 @@ async def maintain(
 
 
 async def _expire(
-    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str]
+    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str], closed: list[int]
 ) -> list[Row]:
     """Delete those that are still idle, and return them."""
-    by_key = {row["thread_key"].hex: row for row in due}
+    database = scope.store.database
+    # In a closed partition the thread's own row is enough: the rest goes with the partition. In an
+    # open one, a new thread of the same id would bring those rows back.
+    in_closed = [row["thread_key"].hex for row in due if row["partition_key"] in closed]
+    in_open = [row["thread_key"].hex for row in due if row["partition_key"] not in closed]
+
+    async def forget(size: int, transaction: Transaction) -> list[str]:
+        arguments = as_texts(closed), idle_since, statuses
+        return [
+            row["thread_key"].hex
+            for some in batches(in_closed, size)
+            for row in await transaction.fetch("forget_threads", *arguments, some)
+        ]
+
+    async def delete(keys: list[str], size: int) -> Iterable[str]:
+        return await database.transact(
+            lambda transaction: threads.delete_keys(transaction, keys, idle_since, statuses, size)
+        )
+
     gone: set[str] = set()
-    for some in batches(by_key, _DELETES_PER_TRANSACTION):
-        delete = partial(threads.delete_keys, keys=some, idle_since=idle_since, statuses=statuses)
-        gone.update(await scope.store.database.transact(delete))
+    if in_closed:
+        gone.update(
+            await within_timeout(
+                len(in_closed), lambda size: database.transact(partial(forget, size))
+            )
+        )
+    for some in batches(in_open, _DELETES_PER_TRANSACTION):
+        gone.update(await within_timeout(len(some), partial(delete, some)))
     scope.store.cache.forget(gone)
-    return [row for key, row in by_key.items() if key in gone]
+    return [row for row in due if row["thread_key"].hex in gone]

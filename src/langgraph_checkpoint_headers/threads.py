@@ -1,7 +1,8 @@
-"""Whole threads: locking, measuring, deleting and copying them."""
+"""Whole threads: locking, measuring and deleting them."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -9,8 +10,8 @@ from msgspec import Struct
 from . import folding
 from .calls import Request
 from .database import Database, Row, Session, Transaction
-from .errors import ThreadExistsError
 from .keys import Thread
+from .shrinking import within_timeout
 from .store import Scope
 from .workload import batches
 
@@ -87,9 +88,19 @@ async def scan(
 ) -> AsyncIterator[list[Row]]:
     """Page through a tenant's threads, or with None everyone's, in key order."""
     after = _FIRST_KEY
-    while page := await database.fetch("scan_threads", after, tenant, idle_since, _KEYS_PER_PAGE):
-        yield page
+    while True:
+        look = partial(database.fetch, "scan_threads", after, tenant, idle_since)
+        page = await within_timeout(_KEYS_PER_PAGE, look)
+        if not page:
+            return
         after = page[-1]["thread_key"]
+        if idle := [row for row in page if row["is_idle"]]:
+            yield idle
+
+
+async def count(database: Database, tenant: str | None, idle_since: datetime | None = None) -> int:
+    """How many threads `scan` would give."""
+    return int((await database.fetch("count_threads", tenant, idle_since))[0][0])
 
 
 def of_row(row: Row) -> Thread:
@@ -102,8 +113,14 @@ async def delete_one(scope: Scope, thread: Thread) -> None:
 
 
 async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
+    """Delete all or none."""
     keys = {thread.key for thread in threads}
-    gone = await scope.store.database.transact(lambda t: delete_keys(t, keys), commit=not dry_run)
+
+    async def attempt(size: int) -> dict[str, Removed]:
+        work = partial(delete_keys, keys=keys, per_statement=size)
+        return await scope.store.database.transact(work, commit=not dry_run)
+
+    gone = await within_timeout(min(len(keys), _DELETES_PER_STATEMENT), attempt)
     if not dry_run:
         scope.store.cache.forget(keys)
     return sum(gone.values(), Removed())
@@ -114,10 +131,11 @@ async def delete_keys(
     keys: Iterable[str],
     idle_since: datetime | None = None,
     statuses: list[str] | None = None,
+    per_statement: int = _DELETES_PER_STATEMENT,
 ) -> dict[str, Removed]:
     gone = {}
     # In key order, so that two deletes cannot wait for each other.
-    for some in batches(sorted(keys), _DELETES_PER_STATEMENT):
+    for some in batches(sorted(keys), per_statement):
         for key, counts in await session.fetch("delete_threads", some, idle_since, statuses):
             if counts is not None:
                 gone[key] = msgspec.json.decode(counts, type=Removed)
@@ -133,27 +151,6 @@ async def delete_tenant(scope: Scope, tenant: str) -> Removed:
 
 
 async def copy(scope: Scope, source: Thread, target: Thread) -> None:
-    made: set[int] = set()
+    from . import copying  # It builds on this module.
 
-    async def copy_rows(transaction: Transaction) -> None:
-        if target.key < source.key:
-            await claim(scope, transaction, target)
-        original = await lock(scope, transaction, source)
-        duplicate = await claim(scope, transaction, target)
-        if duplicate.row["generation"] in made:
-            return  # An earlier attempt committed, and only its reply was lost.
-        if duplicate.row["seq"]:
-            raise ThreadExistsError(
-                f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
-            )
-        if original is None or source == target:
-            await delete_keys(transaction, [target.key])
-            return
-        made.add(duplicate.row["generation"])
-        for table in TABLES:
-            await original.fetch(f"copy_{table}", target.key, duplicate.row["partition_key"])
-        inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
-        await transaction.fetch("inherit_thread", target.key, *inherited)
-        await duplicate.fetch("refresh_thread", True, None)
-
-    await scope.store.database.transact(copy_rows)
+    await copying.copy(scope, source, target)

@@ -1,5 +1,8 @@
 """Objects to bytes and back, through the user's serializer."""
 
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ormsgpack
@@ -8,6 +11,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from msgspec import Struct
+from pydantic import BaseModel
 
 from . import messages
 from .errors import DecodingError, InputTypeError
@@ -15,6 +19,7 @@ from .limits import MAX_VALUE_BYTES, check_size
 
 MSGPACK = "msgpack"
 _NOT_MSGPACK = (type(None), bytes, bytearray)
+_DEEPEST_SEARCH = 16
 Pointer = tuple[str, int]
 
 
@@ -46,8 +51,11 @@ class Codec:
         try:
             tag, data = self._dump(value)
         except Exception as error:
+            path, culprit = self._find_culprit(value)
             raise InputTypeError(
-                f"The value of {channel!r} cannot be serialized: {error}"
+                f"The value of {channel!r} cannot be serialized, because of the "
+                f"{type(culprit).__name__} at value{path} ({error}). Keep objects such as clients "
+                "and connections out of the state: pass them in the run's context."
             ) from error
         if len(data) > MAX_VALUE_BYTES:
             check_size(f"The value of {channel!r}", len(data), MAX_VALUE_BYTES)
@@ -62,6 +70,23 @@ class Codec:
                 pass  # The serializer may fall back to pickle, and else words the error.
         return self.serde.dumps_typed(value)
 
+    def _find_culprit(self, value: object) -> tuple[str, object]:
+        """The innermost part that cannot be serialized, and the path to it.
+
+        The serializer's own error names only the outermost object, such as `Send`.
+        """
+        path = ""
+        for _ in range(_DEEPEST_SEARCH):
+            for step, part in _parts_of(value):
+                try:
+                    self._dump(part)
+                except Exception:
+                    path, value = path + step, part
+                    break
+            else:
+                break
+        return path, value
+
     def load(self, value: Value) -> Any:
         if value.pointer:
             return _TranscriptRef(*value.pointer)
@@ -71,6 +96,22 @@ class Codec:
             return self.serde.loads_typed((value.tag, value.data))
         except Exception as error:
             raise DecodingError(f"this serializer cannot read it ({error!r})") from error
+
+
+def _parts_of(value: object) -> Iterable[tuple[str, object]]:
+    """Each with the Python syntax that reaches it."""
+    if isinstance(value, Mapping):
+        return ((f"[{key!r:.80}]", item) for key, item in value.items())
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return ((f"[{index}]", item) for index, item in enumerate(value))
+    names: Iterable[str] = ()
+    if isinstance(value, BaseModel):
+        names = dict(value)
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif type(value).__name__ == "Send":  # The saver does not depend on langgraph.
+        names = ["arg"]
+    return ((f".{name}", getattr(value, name, None)) for name in names)
 
 
 def _only_encrypts(kind: type[EncryptedSerializer]) -> bool:

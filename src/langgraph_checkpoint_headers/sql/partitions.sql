@@ -54,9 +54,13 @@ UPDATE {schema}.partitions SET is_open = false
 WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
 -- name: forget_threads
+-- Those of the threads $4 that are still idle and in a closed partition. `IS TRUE` keeps the
+-- planner from looking for them among all of the partition's.
 DELETE FROM {schema}.threads
-WHERE partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND status = ANY ($3::text[])
-RETURNING tenant, thread_id
+WHERE thread_key = ANY ($4::text[]::uuid[])
+  AND (partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2
+       AND status = ANY ($3::text[])) IS TRUE
+RETURNING thread_key
 
 -- name: count_threads_in
 SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::bigint[])
@@ -64,17 +68,29 @@ SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::big
 -- name: threads_in_partition
 SELECT thread_key, tenant, thread_id FROM {schema}.threads WHERE partition_key = $1 LIMIT 500
 
+-- name: rows_to_move
+-- A row's ctid is where it lies, which cannot change while its thread is locked.
+SELECT 'blobs' AS table_name, ctid::text, octet_length(data) AS size
+FROM {schema}.blobs WHERE {of_thread}
+UNION ALL SELECT 'headers', ctid::text, octet_length(body) FROM {schema}.headers WHERE {of_thread}
+UNION ALL SELECT 'transcripts', ctid::text, coalesce(octet_length(data), 0)
+FROM {schema}.transcripts WHERE {of_thread}
+UNION ALL SELECT 'writes', ctid::text, octet_length(data) FROM {schema}.writes WHERE {of_thread}
+
+-- name: move_rows
+SET partition_key = $3 WHERE {of_thread} AND ctid = ANY ($4::text[]::tid[])
+
 -- name: move_blobs
-UPDATE {schema}.blobs SET partition_key = $3 WHERE {of_thread}
+UPDATE {schema}.blobs {move_rows}
 
 -- name: move_headers
-UPDATE {schema}.headers SET partition_key = $3 WHERE {of_thread}
+UPDATE {schema}.headers {move_rows}
 
 -- name: move_transcripts
-UPDATE {schema}.transcripts SET partition_key = $3 WHERE {of_thread}
+UPDATE {schema}.transcripts {move_rows}
 
 -- name: move_writes
-UPDATE {schema}.writes SET partition_key = $3 WHERE {of_thread}
+UPDATE {schema}.writes {move_rows}
 
 -- name: move_thread
 UPDATE {schema}.threads SET partition_key = $3 WHERE {is_at_home}

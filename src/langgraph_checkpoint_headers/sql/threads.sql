@@ -32,10 +32,27 @@ FROM {schema}.headers WHERE {of_thread}
 SELECT {schema}.refresh_thread($1, $2, $3, $4)
 
 -- name: scan_threads
-SELECT thread_key, tenant, thread_id, partition_key, status FROM {schema}.threads
-WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
-  AND ($3::timestamptz IS NULL OR updated_at < $3)
-ORDER BY thread_key LIMIT $4
+-- Looks at $4 threads, however few are idle since $3. Returns the idle ones, and the last.
+SELECT thread_key, tenant, thread_id, partition_key, status, is_idle
+FROM (
+    SELECT *, lead(thread_key) OVER (ORDER BY thread_key) IS NULL AS is_last
+    FROM (
+        SELECT thread_key, tenant, thread_id, partition_key, status,
+               $3::timestamptz IS NULL OR updated_at < $3 AS is_idle
+        FROM {schema}.threads WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
+        ORDER BY thread_key LIMIT $4
+    ) page
+) marked
+WHERE is_idle OR is_last ORDER BY thread_key
+
+-- name: tenants_after
+-- Looks at $2 threads, so the next call skips the rest of a large tenant's.
+SELECT DISTINCT tenant
+FROM (SELECT tenant FROM {schema}.threads WHERE tenant > $1 ORDER BY tenant LIMIT $2) page
+ORDER BY tenant
+
+-- name: find_tenant
+SELECT tenant FROM {schema}.threads WHERE tenant = $1 LIMIT 1
 
 -- name: delete_threads
 SELECT key, {schema}.delete_thread(key::uuid, $2, $3) FROM unnest($1::text[]) key
@@ -54,12 +71,18 @@ INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position
 SELECT $3::uuid, $4::bigint, group_id, chain, position, data FROM {schema}.blobs WHERE {of_thread}
 
 -- name: header_columns
-ns_key, stamp, group_id, created_at, updated_at, run_key, has_work, predates_v4, checkpoint_id,
-parent_id, namespace, serves, metadata, manifest, body
+ns_key, stamp, group_id, created_at, updated_at, has_work, predates_v4, checkpoint_id,
+parent_id, namespace, serves, manifest, body
 
 -- name: copy_headers
-INSERT INTO {schema}.headers (thread_key, partition_key, {header_columns})
-SELECT $3::uuid, $4::bigint, {header_columns} FROM {schema}.headers WHERE {of_thread}
+-- With no run_key, and with $5 wherever the metadata names the thread.
+INSERT INTO {schema}.headers (thread_key, partition_key, metadata, {header_columns})
+SELECT $3::uuid, $4::bigint, jsonb_set(metadata, ARRAY['thread_id'], to_jsonb($5::text), false),
+       {header_columns}
+FROM {schema}.headers WHERE {of_thread}
+
+-- name: headers_that_name_a_thread
+SELECT stamp, ns_key FROM {schema}.headers WHERE {of_thread} AND metadata ? 'thread_id'
 
 -- name: entry_columns
 ns_key, seq, fork_seq, transcript_id, parent_id, message_id, data
@@ -69,14 +92,17 @@ INSERT INTO {schema}.transcripts (thread_key, partition_key, {entry_columns})
 SELECT $3::uuid, $4::bigint, {entry_columns} FROM {schema}.transcripts WHERE {of_thread}
 
 -- name: write_columns
-ns_key, call_id, seq, task_key, channel_mask, slots, outcome, run_key, checkpoint_id, data
+ns_key, call_id, seq, task_key, channel_mask, slots, outcome, checkpoint_id, data
 
 -- name: copy_writes
-INSERT INTO {schema}.writes (thread_key, partition_key, {write_columns})
-SELECT $3::uuid, $4::bigint, {write_columns} FROM {schema}.writes WHERE {of_thread}
+-- With no run_key, but for $5, which marks the writes of runs that were deleted.
+INSERT INTO {schema}.writes (thread_key, partition_key, run_key, {write_columns})
+SELECT $3::uuid, $4::bigint, CASE WHEN run_key = $5 THEN run_key END, {write_columns}
+FROM {schema}.writes WHERE {of_thread}
 
 -- name: inherit_thread
-UPDATE {schema}.threads SET seq = $2, metadata = $3::text::jsonb, trimmed_channels = $4
+UPDATE {schema}.threads SET seq = $2, trimmed_channels = $4,
+    metadata = jsonb_set($3::text::jsonb, ARRAY['thread_id'], to_jsonb($5::text), false)
 WHERE thread_key = $1
 
 -- name: time_ago
