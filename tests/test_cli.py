@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from langgraph_checkpoint_headers import DecodingError
 from langgraph_checkpoint_headers.cli import arguments
 from langgraph_checkpoint_headers.cli.app import app
+from langgraph_checkpoint_headers.schema import REVISION
 from tests.support import graphs
 from tests.support.checkpoints import age, encrypting, grow, ids, on, put, values
 from tests.support.commands import as_json
@@ -52,7 +53,7 @@ def run(url, schema):
 async def test_upgrade_migrates_or_prints_its_sql(run, sql, schema):
     script = (await run("upgrade --sql", url="", schema=f"{schema}_b")).stdout
     await sql.execute(script)
-    assert as_json(await run("upgrade --json", schema=f"{schema}_b"))["before"] == "0001"
+    assert as_json(await run("upgrade --json", schema=f"{schema}_b"))["before"] == REVISION
     await sql.execute(f"DROP SCHEMA {schema}_b CASCADE")
 
 
@@ -60,7 +61,11 @@ async def test_status_shows_sizes_and_whether_maintenance_is_overdue(run, saver)
     await grow(saver.for_tenant("acme"), 30, on("large"))
     await grow(saver, 1, on("small"))
     found = as_json(await run("status --json"))
-    assert (found["revision"], found["threads"], found["maintenance_overdue"]) == ("0001", 2, False)
+    assert (found["revision"], found["threads"], found["maintenance_overdue"]) == (
+        REVISION,
+        2,
+        False,
+    )
     assert [(e["tenant"], e["thread_id"]) for e in found["largest_threads"]] == [
         ("acme", "large"),
         (None, "small"),
@@ -176,6 +181,47 @@ async def test_rekey_under_load_leaves_nothing_under_the_old_key(run, open_saver
             await values(saver.for_tenant("acme"), on("chat"))
 
 
+async def test_rekey_encrypts_threads_in_clear_only_when_asked(run, saver, open_saver):
+    await play(graphs.transcript, saver.for_tenant("clear"))
+    await turns(echo(saver), 1, thread("begun in clear"))
+    async with open_saver(serde=encrypting(OLD_KEY)) as with_key:
+        await turns(echo(with_key), 1, thread("begun in clear"), 1)
+        await turns(echo(with_key), 1)
+
+    async def rekey(options):
+        report = as_json(await run(f"rekey --json --serde {__name__}:ROTATING {options}"))
+        return report["threads"], report["left_in_clear_by_tenant"]
+
+    async def verifies(options):
+        return (await run(f"verify {options}")).exit_code == 0
+
+    assert await rekey("--dry-run --include-clear") == (3, {})
+    assert await verifies(f"--serde {__name__}:OLD_KEY")
+    assert await rekey("") == (2, {"clear": 1})
+    assert await verifies("--tenant clear") and await verifies(f"--serde {__name__}:NEW_KEY")
+    assert "--include-clear" in (await run(f"rekey --serde {__name__}:NEW_KEY")).stdout
+    assert await rekey("--include-clear") == (3, {})
+    assert not await verifies("--tenant clear")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "verify",
+        "threads",
+        "show t",
+        "prune --idle-for 1d",
+        "maintain --ttl 1d",
+        f"rekey --serde {__name__}:NEW_KEY",
+    ],
+)
+async def test_mistyped_tenant_is_an_error(run, saver, line):
+    await grow(saver.for_tenant("acme"), 1)
+    done = await run(f"{line} --tenant acne")
+    assert done.exit_code == 2 and "'acne' has no threads" in done.stderr
+    assert (await run(f"{line} --tenant acme")).exit_code == 0
+
+
 async def test_demo_runs_to_its_prune_and_cleans_up(run, url, sql):
     report = as_json(await run(f"demo --turns 20 --json --url {url}"))
     assert report["messages"] == 80 and 0 < report["freed_bytes"] < report["stored_bytes"]
@@ -189,6 +235,7 @@ async def test_demo_runs_to_its_prune_and_cleans_up(run, url, sql):
         ("status --url nonsense", 2, "postgresql://"),
         ("status --schema absent", 3, "checkpoint-headers upgrade"),
         ("maintain --ttl 30", 2, "30d"),
+        ("maintain --ttl 6m", 2, "minutes or months"),
         ("prune", 2, "--idle-for"),
         ("prune --idle-for 1d --strategy delete", 2, "maintain"),
         ("threads --filter user", 2, "key=text"),
@@ -208,13 +255,23 @@ async def test_mistake_gets_advice_and_an_exit_code(run, url, line, code, advice
 
 @pytest.mark.parametrize(
     ("text", "hours"),
-    [("30d", 720), ("12H", 12), ("1h30m", 1.5), (" 2 weeks", 336), ("1.5 days", 36)],
+    [
+        ("30d", 720),
+        ("12H", 12),
+        ("1h30m", 1.5),
+        (" 2 weeks", 336),
+        ("1.5 days", 36),
+        ("90min", 1.5),
+        ("59m60s", 1),
+    ],
 )
 def test_durations_are_read_as_people_write_them(text, hours):
     assert arguments.duration(text) == timedelta(hours=hours)
 
 
-@pytest.mark.parametrize("text", ["", "30", "d", "-1d", "1M", "1 month", "1,5d", "999999999y"])
+@pytest.mark.parametrize(
+    "text", ["", "30", "d", "-1d", "1M", "6m", "1y6m", "6m1h", "1 month", "1,5d", "999999999y"]
+)
 def test_unclear_duration_is_refused(text):
     with pytest.raises(typer.BadParameter):
         arguments.duration(text)

@@ -112,14 +112,22 @@ async def regroup(locked: Locked, moving: Sequence[Header], staying: Sequence[He
     return int(deleted) - added
 
 
-async def rekey(scope: Scope, thread: Thread) -> None:
-    """Write all of a thread's state again, under the cipher's current key."""
+async def rekey(
+    scope: Scope, thread: Thread, *, include_clear: bool = False, dry_run: bool = False
+) -> bool:
+    """Write all of a thread's state again, under the cipher's current key.
+
+    A thread that is all in clear may belong to an application that has no key, and could not read
+    it afterwards. Unless `include_clear`, it is left as it is, and the result is False.
+    """
     cipher = scope.codec.cipher
 
-    async def rewrite(transaction: Transaction) -> None:
+    async def rewrite(transaction: Transaction) -> bool:
         locked = await threads.lock(scope, transaction, thread)
         if locked is None:
-            return
+            return True
+        if not include_clear and not (await locked.fetch("is_encrypted"))[0][0]:
+            return False
         await regroup(locked, await headers_of(locked))
 
         waiting: list[StoredWrites] = []
@@ -143,5 +151,6 @@ async def rekey(scope: Scope, thread: Thread) -> None:
                 "replace_entries", ns_key, name, as_json(described), payload.joined()
             )
         await locked.fetch("refresh_thread", False, None)
+        return True
 
-    await scope.store.database.transact(rewrite)
+    return await scope.store.database.transact(rewrite, commit=not dry_run)

@@ -36,7 +36,9 @@ app = typer.Typer(
 Url = Annotated[str | None, typer.Option(envvar="DATABASE_URL", help="The database.")]
 Schema = Annotated[str, typer.Option(envvar=schema.ENVIRONMENT_VARIABLE, help="The schema.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")
+]
 _Tenant = Annotated[str | None, typer.Option(help="Work on this tenant's threads.")]
 _Serde = Annotated[
     str | None,

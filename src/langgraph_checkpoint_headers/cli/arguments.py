@@ -30,10 +30,17 @@ _AES_KEY_SIZES = (16, 24, 32)
 
 def duration(text: str) -> timedelta:
     parts = _PART.findall(text)
-    # "1M" is a month to some and a minute to others, and the wrong guess deletes data.
-    is_known = all(unit.lower() in _SECONDS and unit != "M" for _, unit in parts)
-    if parts and is_known and not _PART.sub("", text):
-        seconds = sum(float(count) * _SECONDS[unit.lower()] for count, unit in parts)
+    units = [_SECONDS.get(unit.lower(), 0) for _, unit in parts]
+    if parts and all(units) and not _PART.sub("", text):
+        # "6m" is minutes to some and months to others, and the wrong guess deletes data.
+        for place, (count, unit) in enumerate(parts):
+            is_clock_time = 3_600 in units[:place][-1:] or 1 in units[place + 1 :][:1]
+            if unit.lower() == "m" and not is_clock_time:
+                raise typer.BadParameter(
+                    f"is {count}{unit} minutes or months? Write {count}min, or "
+                    f"{float(count) * 30:g}d."
+                )
+        seconds = sum(float(count) * each for (count, _), each in zip(parts, units, strict=True))
         if seconds <= _LONGEST.total_seconds():
             return timedelta(seconds=seconds)
     raise typer.BadParameter(f"{text!r} is not a duration such as 30d, 12h, 90min or 1h30m.")

@@ -8,7 +8,7 @@ import typer
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot, _TranscriptRef
 
-from .. import headers, overview
+from .. import directory, headers, overview
 from ..directory import Status
 from ..keys import make_config
 from ..metadata import searchable
@@ -63,6 +63,7 @@ async def threads(
     after: Annotated[str | None, typer.Option(help="The cursor of a listed thread.")] = None,
 ) -> None:
     """List threads, most recently active first."""
+    await directory.check_tenant_exists(session.saver._scope)
     wanted = arguments.metadata_filter(filter or [])
     listed = session.saver.alist_threads(
         status=status, filter=wanted, idle_for=idle_for, limit=limit + 1, after=after
@@ -76,7 +77,8 @@ async def threads(
         ((e.thread_id, e.status, e.updated_at, e.created_at, _brief(e.metadata)) for e in shown),
     )
     if not found:
-        session.output.line("No threads.")
+        hint = "" if session.tenant else " A tenant's threads are listed with --tenant."
+        session.output.line(f"No threads.{hint}")
     elif len(found) > limit:
         session.output.line(f"There are more: add --after {shown[-1].cursor}")
 
@@ -97,6 +99,7 @@ async def show(
 ) -> int | None:
     """Show a thread's history, values, interrupts and errors."""
     saver, output = session.saver, session.output
+    await directory.check_tenant_exists(saver._scope)
     specs = getattr(arguments.imported("--graph", graph), "channels", None) if graph else None
     saved = await saver.aget_tuple(make_config(thread_id, namespace, checkpoint))
     if saved is None:

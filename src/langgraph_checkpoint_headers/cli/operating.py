@@ -1,12 +1,13 @@
 """The commands that keep a database in order."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 from msgspec.structs import asdict
 
-from .. import citus, prune, rewriting, schema, verifying
+from .. import citus, directory, prune, rewriting, schema, verifying
 from ..errors import (
     InvalidInputError,
 )
@@ -70,6 +71,7 @@ async def maintain(
     dry_run: DryRun = False,
 ) -> None:
     """Create partitions ahead. With --ttl, expire idle threads and drop old partitions."""
+    await directory.check_tenant_exists(session.saver._scope)
     report = await session.saver.amaintain(
         ttl=ttl,
         dry_run=dry_run,
@@ -138,15 +140,45 @@ async def verify(
 
 
 @command("rekey")
-async def rekey(session: Session) -> int:
-    """Encrypt every thread again. --serde must write with the new key and read with both."""
+async def rekey(
+    session: Session,
+    include_clear: Annotated[
+        bool, typer.Option("--include-clear", help="Also encrypt the threads that are in clear.")
+    ] = False,
+    dry_run: DryRun = False,
+) -> int:
+    """Put encrypted threads under a new key. --serde must write with it and read with both."""
     if session.saver._scope.codec.cipher is None:
         raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
-    sweep = Sweep(session, rewriting.rekey)
-    async for _ in sweep.results("Rekeying"):
-        pass
-    session.output.line(f"{sweep.done:,} threads are under the new key.")
-    return sweep.finish({})
+
+    async def rekey_one(scope: Scope, thread: Thread) -> tuple[str, bool]:
+        done = await rewriting.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
+        return thread.tenant, done
+
+    sweep = Sweep(session, rekey_one)
+    rekeyed, in_clear = Counter[str](), Counter[str]()
+    async for tenant, is_rekeyed in sweep.results("Rekeying"):
+        (rekeyed if is_rekeyed else in_clear)[tenant] += 1
+    session.output.table(
+        "Dry run: nothing was changed" if dry_run else "Threads",
+        ("Tenant", "Under the new key", "Left in clear"),
+        ((tenant, rekeyed[tenant], in_clear[tenant]) for tenant in sorted(rekeyed | in_clear)),
+    )
+    verb = "would be" if dry_run else "are"
+    session.output.line(f"{rekeyed.total():,} threads {verb} under the new key.")
+    if in_clear:
+        session.output.line(
+            f"{in_clear.total():,} {verb} left in clear. Once every application that reads them "
+            "has the key, add --include-clear."
+        )
+    return sweep.finish(
+        {
+            "threads": rekeyed.total(),
+            "left_in_clear": in_clear.total(),
+            "left_in_clear_by_tenant": in_clear,
+            "dry_run": dry_run,
+        }
+    )
 
 
 @command("distribute", without=("tenant", "serde"))

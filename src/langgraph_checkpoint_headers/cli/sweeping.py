@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import threads
+from .. import directory, threads
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Thread
 from ..store import Scope
@@ -40,12 +40,10 @@ class Sweep(Generic[T]):
 
     async def results(self, label: str) -> AsyncIterator[T]:
         scope = self._session.saver._scope
-        total = len(self._thread_ids or ())
-        if not total:
-            counted = scope.store.database.fetch(
-                "count_threads", self._session.tenant, self._idle_since
-            )
-            [[total]] = await counted
+        await directory.check_tenant_exists(scope)
+        total = len(self._thread_ids or ()) or await threads.count(
+            scope.store.database, self._session.tenant, self._idle_since
+        )
         async for thread in tracked(self._threads(scope), label, total):
             try:
                 if self._thread_ids and not await threads.exists(scope, thread):

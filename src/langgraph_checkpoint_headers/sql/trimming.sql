@@ -131,6 +131,16 @@ WITH gone AS (
 )
 SELECT coalesce(sum(bytes), 0) FROM gone
 
+-- name: ends_in_cipher_name
+-- An envelope ends in the name of its cipher, or in msgpack's nil.
+{of_thread} AND substr(data, octet_length(data)) <> decode('c0', 'hex')
+
+-- name: is_encrypted
+-- Whether any of the thread's state is.
+SELECT EXISTS (SELECT FROM {schema}.blobs WHERE {ends_in_cipher_name})
+    OR EXISTS (SELECT FROM {schema}.writes WHERE {ends_in_cipher_name})
+    OR EXISTS (SELECT FROM {schema}.transcripts WHERE {ends_in_cipher_name} AND seq > 0)
+
 -- name: read_entries
 SELECT seq, data FROM {schema}.transcripts
 WHERE {of_thread} AND ns_key = $3 AND transcript_id = $4 AND seq > 0
