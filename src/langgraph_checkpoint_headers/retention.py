@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import Struct
 
 from . import partitions, threads
-from .database import Row, Transaction
+from .database import Database, Row, Transaction
 from .directory import STATUSES
 from .errors import InvalidInputError
 from .keys import NO_TENANT
@@ -19,6 +19,7 @@ from .workload import batches
 
 _FINISHED = ["done", "error"]
 _DELETES_PER_TRANSACTION = 25
+_FORGOTTEN_PER_TRANSACTION = 5_000
 
 
 class MaintenanceReport(Struct):
@@ -73,10 +74,12 @@ async def maintain(
     expired: list[Row] = []
     if idle_since is not None:
         statuses: list[str] = [*STATUSES] if include_unfinished else _FINISHED
+        if closed and not dry_run:
+            expired += await _forget(database, closed, idle_since, statuses)
         async for page in threads.scan(database, None if is_root else scope.tenant, idle_since):
             due = [row for row in page if row["status"] in statuses]
             report.spared += len(page) - len(due)
-            expired += due if dry_run else await _expire(scope, due, idle_since, statuses, closed)
+            expired += due if dry_run else await _expire(scope, due, idle_since, statuses)
     for row in expired:
         report.expired.append(row["thread_id"])
         report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(row["thread_id"])
@@ -93,37 +96,44 @@ async def maintain(
     return report
 
 
+async def _forget(
+    database: Database, closed: list[int], idle_since: datetime, statuses: list[str]
+) -> list[Row]:
+    """Expire the idle threads of closed partitions, and return them.
+
+    There a thread's own row is enough: the rest goes with the partition. In an open one, a new
+    thread of the same id would bring those rows back.
+    """
+    size = _FORGOTTEN_PER_TRANSACTION
+
+    async def forget(transaction: Transaction) -> list[Row]:
+        arguments = as_texts(closed), idle_since, statuses, size
+        return await transaction.fetch("forget_threads", *arguments)
+
+    async def attempt(smaller: int) -> list[Row]:
+        nonlocal size
+        size = smaller  # The next batch starts from the size that fitted.
+        return await database.transact(forget)
+
+    forgotten: list[Row] = []
+    while some := await within_timeout(size, attempt):
+        forgotten += some
+    return forgotten
+
+
 async def _expire(
-    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str], closed: list[int]
+    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str]
 ) -> list[Row]:
     """Delete those that are still idle, and return them."""
-    database = scope.store.database
-    # In a closed partition the thread's own row is enough: the rest goes with the partition. In an
-    # open one, a new thread of the same id would bring those rows back.
-    in_closed = [row["thread_key"].hex for row in due if row["partition_key"] in closed]
-    in_open = [row["thread_key"].hex for row in due if row["partition_key"] not in closed]
-
-    async def forget(size: int, transaction: Transaction) -> list[str]:
-        arguments = as_texts(closed), idle_since, statuses
-        return [
-            row["thread_key"].hex
-            for some in batches(in_closed, size)
-            for row in await transaction.fetch("forget_threads", *arguments, some)
-        ]
 
     async def delete(keys: list[str], size: int) -> Iterable[str]:
-        return await database.transact(
+        return await scope.store.database.transact(
             lambda transaction: threads.delete_keys(transaction, keys, idle_since, statuses, size)
         )
 
+    by_key = {row["thread_key"].hex: row for row in due}
     gone: set[str] = set()
-    if in_closed:
-        gone.update(
-            await within_timeout(
-                len(in_closed), lambda size: database.transact(partial(forget, size))
-            )
-        )
-    for some in batches(in_open, _DELETES_PER_TRANSACTION):
+    for some in batches(by_key, _DELETES_PER_TRANSACTION):
         gone.update(await within_timeout(len(some), partial(delete, some)))
     scope.store.cache.forget(gone)
-    return [row for row in due if row["thread_key"].hex in gone]
+    return [row for key, row in by_key.items() if key in gone]

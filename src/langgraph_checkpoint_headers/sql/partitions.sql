@@ -53,14 +53,16 @@ ORDER BY partition_key
 UPDATE {schema}.partitions SET is_open = false
 WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
+-- name: is_due
+partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND status = ANY ($3::text[])
+
 -- name: forget_threads
--- Those of the threads $4 that are still idle and in a closed partition. `IS TRUE` keeps the
--- planner from looking for them among all of the partition's.
+-- At most $4 of them. Each is tested again once it is locked, since it may have woken. `IS TRUE`
+-- keeps the planner from looking for them among all of the partition's.
 DELETE FROM {schema}.threads
-WHERE thread_key = ANY ($4::text[]::uuid[])
-  AND (partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2
-       AND status = ANY ($3::text[])) IS TRUE
-RETURNING thread_key
+WHERE thread_key = ANY (ARRAY(SELECT thread_key FROM {schema}.threads WHERE {is_due} LIMIT $4))
+  AND ({is_due}) IS TRUE
+RETURNING thread_key, tenant, thread_id
 
 -- name: count_threads_in
 SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::bigint[])
