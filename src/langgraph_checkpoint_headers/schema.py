@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 DEFAULT = "checkpoint_headers"
 ENVIRONMENT_VARIABLE = "CHECKPOINT_HEADERS_SCHEMA"
 # The revision that this release needs. Revisions are numbered, so they sort by age.
-REVISION = "0001"
+REVISION = "0002"
 # Not "alembic_version", so that the schema can be one that an application's history uses too.
 VERSION_TABLE = "checkpoint_headers_version"
 # Held until commit. The number is arbitrary.

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 
+FOLDER = Path(__file__).with_name("sql")
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
-_INCLUDE = re.compile(r"\{(?!schema})(\w+)}")
+_INCLUDE = re.compile(r"\{(?!schema}|partition})(\w+)}")
 
 
 @cache
 def _texts() -> dict[str, str]:
     texts: dict[str, str] = {}
-    for path in (files(__package__) / "sql").iterdir():
+    for path in FOLDER.glob("*.sql"):
         _, *parts = _HEADING.split(path.read_text(encoding="utf-8"))
         for name, text in zip(parts[::2], parts[1::2], strict=True):
             texts[name] = re.sub(r"^\s*--.*\n", "", text, flags=re.MULTILINE).strip()
@@ -24,11 +25,11 @@ def _texts() -> dict[str, str]:
 @cache
 def statement(name: str, quoted_schema: str = "") -> str:
     """In a statement, `{schema}` is the schema and `{other}` is the statement of that name."""
-    return _expanded(name).replace("{schema}", quoted_schema)
+    return expand(_texts()[name]).replace("{schema}", quoted_schema)
 
 
-def _expanded(name: str) -> str:
-    return _INCLUDE.sub(lambda include: _expanded(include[1]), _texts()[name])
+def expand(text: str) -> str:
+    return _INCLUDE.sub(lambda include: expand(_texts()[include[1]]), text)
 
 
 def as_json(argument: object) -> str:

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from .. import schema
+from .. import functions, schema
 from ..connection import connect_once
 from ..conninfo import Target
 from ..errors import HeaderSaverError, InvalidInputError
@@ -129,3 +129,12 @@ def _migrate(connection: Connection | None, quoted: str) -> None:
         )
         execute(f"SET LOCAL search_path = {quoted}, pg_temp")
         context.run_migrations()
+        if _is_upgrade_to_head():
+            for statement in functions.installation():
+                execute(statement)
+
+
+def _is_upgrade_to_head() -> bool:
+    """True also if the schema was there already, so that an upgrade mends a renamed one."""
+    command_name = context.get_context().opts["fn"].__name__
+    return command_name == "upgrade" and context.get_revision_argument() == schema.REVISION

@@ -1,0 +1,4 @@
+-- The functions keep the schema's name in their search path. This is that name.
+ALTER TABLE settings ADD installed_in text;
+
+UPDATE settings SET oldest_saver = '0002';

@@ -1,0 +1,58 @@
+"""Change the tables for many workers and every shape of agent. Savers of 0001 are shut out."""
+
+from pathlib import Path
+
+from langgraph_checkpoint_headers import functions
+from langgraph_checkpoint_headers.migrations.environment import execute, execute_file
+
+revision = "0002"
+down_revision = "0001"
+
+_SQL = Path(__file__).with_name(revision)
+_PARTS = ("tables", "switching")
+_FUNCTIONS_OF_0001 = [
+    path
+    for path in sorted(_SQL.with_name(down_revision).glob("*.sql"))
+    if path.stem not in ("tables", "first_partitions")
+]
+# These are replaced in place, so that the roles which may call them still may.
+_GRANTED = {"attach_partition", "drop_partition", "specialize_functions"}
+
+
+def upgrade() -> None:
+    _wait_for_savers()
+    _drop_functions([path.stem for path in _FUNCTIONS_OF_0001])
+    for part in _PARTS:
+        execute_file(_SQL / f"{part}.sql")
+
+
+def downgrade() -> None:
+    _wait_for_savers()
+    for part in reversed(_PARTS):
+        execute_file(_SQL / f"{part}_down.sql")
+    _drop_functions(functions.names())
+    for path in _FUNCTIONS_OF_0001:
+        text = path.read_text(encoding="utf-8")
+        execute(text.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION").strip())
+    execute("SELECT specialize_functions(partition_key) FROM partitions")
+
+
+def _wait_for_savers() -> None:
+    """In the order in which savers lock them. A partition that is being made is waited for too."""
+    execute("LOCK settings, threads, blobs, headers, transcripts, writes")
+
+
+def _drop_functions(names: list[str]) -> None:
+    """Drop these, and the copies that partitions have. The schema may hold others' functions."""
+    listed = ", ".join(f"'{name}'" for name in names if name not in _GRANTED)
+    copied = ", ".join(f"'{path.stem[:-2]}'" for path in _FUNCTIONS_OF_0001 if "_0" in path.stem)
+    execute(
+        f"""DO $$ DECLARE name text; BEGIN
+            FOREACH name IN ARRAY ARRAY[{listed}] || ARRAY(
+                SELECT original || '_' || partition_key
+                FROM partitions, unnest(ARRAY[{copied}]) original
+            ) LOOP
+                EXECUTE format('DROP FUNCTION IF EXISTS %I', name);
+            END LOOP;
+        END $$"""
+    )
