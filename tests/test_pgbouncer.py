@@ -60,3 +60,10 @@ async def test_wrong_password_is_raised_at_once(pooled, caplog):
         async with AsyncHeaderSaver.from_conn_string(pooled, password="wrong"):
             pass
     assert "Retrying" not in caplog.text
+
+
+async def test_missing_database_is_raised_at_once(pooled, caplog):
+    with pytest.raises(DatabaseError, match="does not exist"):
+        async with AsyncHeaderSaver.from_conn_string(pooled, database="absent", retry_deadline=3):
+            pass
+    assert "Retrying" not in caplog.text

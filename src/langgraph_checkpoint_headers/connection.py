@@ -1,18 +1,28 @@
 """Connections that work through any pooler."""
 
+import asyncio
+import contextlib
+import inspect
 import os
-import re
 import socket
+from collections.abc import AsyncGenerator
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
 from . import failures
 from .conninfo import Target
+from .errors import InputTypeError
 
-_CONNECT_TIMEOUT = 5
+# Ends the text of a statement whose plan does not depend on its arguments.
+MAY_BE_PREPARED = "\n-- may be prepared"
+_CONNECT_TIMEOUT = _CLOSE_TIMEOUT = 5
 _MAX_DESCRIBED = 256
-_FUNCTION_CALL = re.compile(r'SELECT (\* FROM |key, )?".*"\.(read|write|delete_thread)\(.*', re.S)
+_POOL_OPTIONS = {
+    *inspect.signature(asyncpg.create_pool).parameters,
+    *inspect.signature(asyncpg.connect).parameters,
+} - {"dsn", "connect", "connection_class"}
 
 if TYPE_CHECKING:
     _Base = Any
@@ -47,7 +57,7 @@ class Connection(_Base):  # type: ignore[misc]
             is_kept = options.get("use_cache", True) and len(self._described) < _MAX_DESCRIBED
             # Other statements have to be planned anew each time, for the partition that they name.
             # The saver's transactions see to that, and so does a statement with no name.
-            may_be_named = is_in_transaction or _FUNCTION_CALL.fullmatch(query)
+            may_be_named = is_in_transaction or query.endswith(MAY_BE_PREPARED)
             options["named"] = bool(is_kept and self.is_direct and may_be_named)
             statement = await super()._get_statement(query, timeout, **options)
             if is_kept:
@@ -103,4 +113,30 @@ async def connect_once(target: Target) -> Any:
     try:
         return await connect(target)
     except failures.DRIVER_ERRORS as error:
-        raise failures.explain(error) from None
+        raise failures.explain(failures.unwrap(error)) from None
+
+
+@contextlib.asynccontextmanager
+async def open_pool(
+    conn_string: str, min_size: int, pool_options: dict[str, Any]
+) -> AsyncGenerator["asyncpg.Pool[asyncpg.Record]", None]:
+    """The pool starts empty, so that its first connection is made with retries like any other."""
+    target = Target.parse(conn_string)
+    if unknown := pool_options.keys() - _POOL_OPTIONS:
+        raise InputTypeError(f"Neither the saver nor asyncpg has the option {min(unknown)!r}.")
+    options: dict[str, Any] = {"max_size": max(10, min_size), "reset": _keep_session} | pool_options
+
+    async def connect_for_pool(*_dsn: Any, **given: Any) -> Any:
+        # A socket keeps the context that it was opened in, which may hold a whole run's state.
+        return await asyncio.create_task(connect(target, **given), context=Context())
+
+    pool = await asyncpg.create_pool(min_size=0, connect=connect_for_pool, **options)
+    try:
+        yield pool
+    finally:
+        with contextlib.suppress(*failures.DRIVER_ERRORS):  # `close` then terminates the pool.
+            await asyncio.wait_for(pool.close(), _CLOSE_TIMEOUT)
+
+
+async def _keep_session(connection: object) -> None:
+    """The saver leaves no session state, and asyncpg's reset would cost a round trip."""

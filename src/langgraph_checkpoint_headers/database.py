@@ -2,45 +2,45 @@
 
 import asyncio
 import contextlib
-import inspect
 import logging
-import random
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import asyncpg
 
-from . import failures, leases, schema
-from .connection import connect
-from .conninfo import Target
+from . import failures, schema
+from .connection import MAY_BE_PREPARED
+from .connection import open_pool as open_pool
 from .errors import DatabaseUnavailableError, InputTypeError, InvalidInputError, UsageError
+from .leases import Leases, is_open
 from .statements import statement
-from .timeouts import LazyTimeouts
+from .timeouts import ATTEMPT_SHARE, Backoff, fetch_until_silent
 
 T = TypeVar("T")
 Row = asyncpg.Record
-_Work = Callable[[Any, asyncio.Timeout], Awaitable[T]]
+# Takes a connection, and the seconds for which it may stay silent.
+_Work = Callable[[Any, float], Awaitable[T]]
 
 DEFAULT_DEADLINE = 30.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 # A prune or a migration may take long on one statement, where an agent's call must not.
 _LONG_STATEMENT_DEADLINES = 20
-_CLOSE_TIMEOUT = 5
 # Well within the 20 s for which the statement `begin` lets a transaction be idle.
 _HEARTBEAT_SECONDS = 5
-_POOL_OPTIONS = {
-    *inspect.signature(asyncpg.create_pool).parameters,
-    *inspect.signature(asyncpg.connect).parameters,
-} - {"dsn", "connect", "connection_class"}
+# These only call a function, so one plan serves every thread.
+_PREPARED = ("read", "write", "delete_threads")
 
 logger = logging.getLogger(__package__)
 
 
-class Session(Protocol):
+class Queryable(Protocol):
+    """A `Database` or a `Transaction`."""
+
     async def fetch(self, name: str, *args: object) -> list[Row]: ...
+
+
+Session = Queryable
 
 
 class Transaction:
@@ -82,35 +82,55 @@ class Database:
             )
         if not isinstance(deadline, int | float) or not deadline > 0:
             raise InvalidInputError("retry_deadline must be a positive number of seconds.")
-        self.leases = leases.Leases(pool)
+        self.leases = Leases(pool, grace=deadline * ATTEMPT_SHARE / 2)
         self.schema = schema_name
         self.deadline = deadline
-        self.loop = asyncio.get_running_loop()
         self.is_closed = False
+        self._loop = asyncio._get_running_loop()
         self._quoted_schema = schema.quote(schema_name)
-        self._timeouts = LazyTimeouts(self.loop)
         self._has_schema = False
         self._has_connected = False
+        # When calls began to fail and how, unless one has succeeded since.
+        self._outage: tuple[float, str] | None = None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The event loop that this was made on, or else the first that uses it."""
+        self._loop = self._loop or asyncio._get_running_loop()
+        if self._loop is None:
+            raise UsageError("No event loop has used this saver. A sync program needs HeaderSaver.")
+        return self._loop
 
     def sql(self, name: str) -> str:
-        return statement(name, self._quoted_schema)
+        text = statement(name, self._quoted_schema)
+        return text + MAY_BE_PREPARED if name in _PREPARED else text
 
     def check_usable(self) -> None:
         if self.is_closed:
             raise UsageError("The saver is closed: use it inside its `with` block.")
         if asyncio.get_running_loop() is not self.loop:
             raise UsageError(
-                "The saver belongs to another event loop. Open an AsyncHeaderSaver on this one."
+                "The saver belongs to another event loop. Open an AsyncHeaderSaver on this one, or "
+                "use a HeaderSaver, which serves any."
             )
 
     async def fetch(self, name: str, *args: object, allowance: float = 0) -> list[Row]:
-        """Run one statement, which must be safe to repeat. `allowance` is for its size, in s."""
-        if not self._has_schema:
-            await self._check_schema()
-        return await self.fetch_sql(self.sql(name), *args, allowance=allowance)
+        """Run one statement, which must be safe to repeat.
+
+        `allowance` is the extra time, in seconds, that large arguments need to reach the server.
+        """
+        sql = self.sql(name)
+        rows: list[Row] = await self._run(
+            lambda on, limit: fetch_until_silent(on, sql, args, limit + allowance)
+        )
+        return rows
 
     async def fetch_sql(self, sql: str, *args: object, allowance: float = 0) -> list[Row]:
-        rows: list[Row] = await self._retry(lambda on, _: on.fetch(sql, *args), allowance)
+        """As `fetch`, for a statement's text. It works where the saver's schema is missing."""
+        rows: list[Row] = await self._run(
+            lambda on, limit: fetch_until_silent(on, sql, args, limit + allowance),
+            needs_schema=False,
+        )
         return rows
 
     async def transact(
@@ -127,20 +147,18 @@ class Database:
         With `waits_on_others`, it may pause for any time between statements, as when it reads from
         another database. Its locks are still freed within 20 s if this process vanishes.
         """
-        if needs_schema and not self._has_schema:
-            await self._check_schema()
+        longest = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
 
-        async def run(connection: Any, timeout: asyncio.Timeout) -> T:
-            await connection.execute(self.sql("begin"))
-            self._timeouts.stop(timeout)  # The connection lives, and each statement has its limit.
-            limit = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
-            transaction = Transaction(self, connection, limit)
+        async def run(connection: Any, limit: float) -> T:
+            async with asyncio.timeout(limit):
+                await connection.execute(self.sql("begin"))
+            transaction = Transaction(self, connection, longest)
             working = work(transaction)
             result = await (transaction.keep_alive_during(working) if waits_on_others else working)
             await transaction.execute("COMMIT" if commit else "ROLLBACK")
             return result
 
-        return await self._retry(run)
+        return await self._run(run, needs_schema=needs_schema)
 
     async def time_ago(self, duration: timedelta | None) -> datetime | None:
         """By the server's clock, which set the times that it is compared with."""
@@ -153,85 +171,80 @@ class Database:
         await self.transact(schema.check, needs_schema=False)
         self._has_schema = True
 
-    async def _retry(self, work: _Work[T], allowance: float = 0) -> T:
+    async def _run(self, work: _Work[T], *, needs_schema: bool = True) -> T:
         self.check_usable()
-        started = time.monotonic()
-        limit = self.deadline / 3
-        pause = 0.0
+        if needs_schema and not self._has_schema:
+            await self._check_schema()
+        called_at, limit = time.monotonic(), self.deadline * ATTEMPT_SHARE
+        backoff = None
         while True:
+            await self._wait_for_turn(called_at)
             try:
-                async with asyncio.Timeout(None) as timeout:
-                    self._timeouts.start(timeout, limit + allowance)
-                    try:
-                        return await self._attempt(work, timeout, limit)
-                    finally:
-                        self._timeouts.stop(timeout)
-            except failures.DRIVER_ERRORS as error:
-                if failures.is_outage(error, has_connected=self._has_connected):
-                    # Whatever broke this connection has likely broken the idle ones.
-                    await self.leases.expire()
-                elif not failures.is_contention(error):
-                    raise failures.explain(error) from error
-                now, reason = time.monotonic(), failures.describe(error)
-                if not pause:  # A long transaction's own work does not use up the deadline.
-                    started = max(started, now - limit)
-                left = started + self.deadline - now
-                if left <= 0:
-                    raise DatabaseUnavailableError(
-                        f"The database did not answer for {self.deadline:g} s ({reason}). "
-                        "A write in flight is stored whole or not at all."
-                    ) from error
-                logger.warning("Retrying for up to %.1f s more after %s", left, reason)
-            await asyncio.sleep(min(pause * random.uniform(0.5, 1), left))
-            pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
-            limit = max(left, self.deadline / 30) if left < self.deadline * 0.7 else limit
+                return await self._attempt(work, limit)
+            except failures.DRIVER_ERRORS as raised:
+                error = failures.unwrap(raised)
+            reason = failures.describe(error)
+            if failures.is_outage(error, has_connected=self._has_connected):
+                self._outage = self._outage or (max(called_at, time.monotonic() - limit), reason)
+            elif not failures.is_contention(error):
+                self._outage = None
+                if needs_schema and failures.is_missing_object(error):
+                    self._has_schema = False
+                    await self._check_schema()  # Its error says which side to upgrade.
+                raise failures.explain(error) from error
+            backoff = backoff or Backoff(self.deadline, called_at)
+            if (left := backoff.seconds_left) <= 0:
+                raise failures.unavailable(reason, self.deadline) from error
+            logger.warning("Retrying for up to %.1f s more after %s", left, reason)
+            await backoff.pause()
+            limit = backoff.attempt_limit
 
-    async def _attempt(self, work: _Work[T], timeout: asyncio.Timeout, limit: float) -> T:
-        connection = await self.leases.take()
-        self._has_connected = True
-        is_sound = False
+    async def _wait_for_turn(self, called_at: float) -> None:
+        """A queue for connections is no fault while the database serves the calls ahead."""
+        turns = self.leases.turns
+        if not turns.locked():
+            await turns.acquire()
+            return
+        longest = self.deadline * _LONG_STATEMENT_DEADLINES
         try:
-            result = await work(connection, timeout)
-            is_sound = True
+            async with asyncio.timeout(longest):
+                await turns.acquire()
+        except TimeoutError:
+            raise DatabaseUnavailableError(
+                f"No connection came free for {longest:g} s. Raise the pool's max_size."
+            ) from None
+        if self._outage is not None:
+            began_at, reason = self._outage
+            if time.monotonic() - max(began_at, called_at) > self.deadline:
+                turns.release()
+                raise failures.unavailable(reason, self.deadline)
+
+    async def _attempt(self, work: _Work[T], limit: float) -> T:
+        connection = await self.leases.take(limit)
+        self._has_connected = True
+        is_reusable = False
+        try:
+            result = await work(connection, limit)
+            is_reusable, self._outage = True, None
             return result
-        except BaseException as error:
-            # After a timeout or a cancellation, a polite goodbye could hang as well.
-            if isinstance(error, TimeoutError) or not isinstance(error, Exception):
-                leases.terminate(connection)
-            elif leases.is_open(connection) and connection.is_in_transaction():
-                await _roll_back(connection, limit)
+        except Exception as error:
+            if failures.is_outage(failures.unwrap(error), has_connected=True):
+                await self.leases.expire()  # What broke this one has likely broken the idle ones.
+            else:
+                is_reusable = await _roll_back(connection, limit)
             raise
         finally:
-            await self.leases.give_back(connection, is_sound=is_sound)
+            if is_reusable:
+                await self.leases.give_back(connection)
+            else:
+                self.leases.discard(connection)
 
 
-async def _roll_back(connection: Any, limit: float) -> None:
-    try:
-        await connection.execute("ROLLBACK", timeout=limit)
-    except failures.DRIVER_ERRORS:
-        leases.terminate(connection)
-
-
-async def _keep_session(connection: object) -> None:
-    """The saver leaves no session state, and asyncpg's reset would cost a round trip."""
-
-
-@contextlib.asynccontextmanager
-async def open_pool(
-    conn_string: str, min_size: int, pool_options: dict[str, Any]
-) -> AsyncGenerator["asyncpg.Pool[Row]", None]:
-    """The pool starts empty, so that its first connection is made with retries like any other."""
-    connect_to = partial(_connect, Target.parse(conn_string))
-    if unknown := pool_options.keys() - _POOL_OPTIONS:
-        raise InputTypeError(f"Neither the saver nor asyncpg has the option {min(unknown)!r}.")
-    options: dict[str, Any] = {"max_size": max(10, min_size), "reset": _keep_session} | pool_options
-    pool = await asyncpg.create_pool(min_size=0, connect=connect_to, **options)
-    try:
-        yield pool
-    finally:
-        with contextlib.suppress(*failures.DRIVER_ERRORS):  # `close` then terminates the pool.
-            await asyncio.wait_for(pool.close(), _CLOSE_TIMEOUT)
-
-
-async def _connect(target: Target, dsn: None, **options: Any) -> Any:
-    return await connect(target, **options)
+async def _roll_back(connection: Any, limit: float) -> bool:
+    """End any transaction, and return whether the connection is fit for another call."""
+    with contextlib.suppress(*failures.DRIVER_ERRORS):
+        if connection.is_in_transaction():
+            async with asyncio.timeout(limit):
+                await connection.execute("ROLLBACK")
+        return is_open(connection)
+    return False

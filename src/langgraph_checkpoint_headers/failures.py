@@ -6,7 +6,13 @@ import ssl
 
 import asyncpg
 
-from .errors import DatabaseError, HeaderSaverError, InvalidInputError, SchemaError
+from .errors import (
+    DatabaseError,
+    DatabaseUnavailableError,
+    HeaderSaverError,
+    InvalidInputError,
+    SchemaError,
+)
 
 DRIVER_ERRORS = (
     OSError,
@@ -16,6 +22,7 @@ DRIVER_ERRORS = (
 )
 MIGRATE = "Run `checkpoint-headers upgrade` or `alembic upgrade head`, or `await saver.setup()`."
 
+# asyncpg has a class for each SQLSTATE. Text is matched only where no code tells errors apart.
 # The server lives, and only this transaction has to be tried again.
 _CONTENTION = (
     asyncpg.DeadlockDetectedError,
@@ -33,16 +40,43 @@ _OUTAGE = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.TooManyConnectionsError,
     asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.InvalidCachedStatementError,  # A migration changed what a prepared statement returns.
 )
-_MISSING_SCHEMA = (
+_MISSING_OBJECT = (
     asyncpg.InvalidSchemaNameError,
     asyncpg.UndefinedTableError,
+    asyncpg.UndefinedColumnError,
     asyncpg.UndefinedFunctionError,
 )
-# PgBouncer gives all of its errors one code.
-_POOLER_REFUSALS = ("authentication failed", "no such", "unsupported startup", "SSL required")
+# Raised by the schema's own functions, with a message for the user.
+_SCHEMA_DOES_NOT_FIT = "LG001"
+# PgBouncer, Neon's proxy or Supavisor, and pgcat give one code to all errors of their own.
+_POOLER_CODES = ("08P01", "XX000", "58000")
+# Those errors pass, unless they are about a credential, a name or a setting.
+_POOLER_REFUSAL = re.compile(
+    r"authentication failed|password|no such|does not exist|not found|no pool configured"
+    r"|not allowed|not specified|disabled|quota|unsupported startup|insecure|ssl.* required",
+    re.IGNORECASE,
+)
 _READER = re.compile(r"\bread_[a-z]+_\d+\(")
 _NO_TLS = "rejected SSL upgrade"
+
+
+def unwrap(error: BaseException) -> BaseException:
+    """What a pooler said before it hung up, where asyncpg reports only the hanging up."""
+    cause = error.__cause__ or error
+    is_hang_up = isinstance(error, asyncpg.ConnectionDoesNotExistError)
+    return cause if is_hang_up and _is_from_pooler(cause) else error
+
+
+def _is_from_pooler(error: BaseException) -> bool:
+    # PostgreSQL has these codes too, but names the line of its source that raised them.
+    is_located = getattr(error, "server_source_line", None)
+    return getattr(error, "sqlstate", None) in _POOLER_CODES and not is_located
+
+
+def is_missing_object(error: BaseException) -> bool:
+    return isinstance(error, _MISSING_OBJECT)
 
 
 def is_contention(error: BaseException) -> bool:
@@ -71,8 +105,8 @@ def is_outage(error: BaseException, *, has_connected: bool) -> bool:
         return has_connected
     if isinstance(error, socket.gaierror):
         return has_connected or error.errno == socket.EAI_AGAIN
-    if isinstance(error, asyncpg.ProtocolViolationError):
-        return not any(refusal in str(error) for refusal in _POOLER_REFUSALS)
+    if _is_from_pooler(error):
+        return not _POOLER_REFUSAL.search(str(error))
     if isinstance(error, asyncpg.InterfaceError):
         return "connection is closed" in str(error) or "connection has been released" in str(error)
     return isinstance(error, _OUTAGE)
@@ -84,9 +118,18 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message!r}"
 
 
+def unavailable(reason: str, deadline: float) -> DatabaseUnavailableError:
+    return DatabaseUnavailableError(
+        f"The database did not answer for {deadline:g} s ({reason}). "
+        "A write in flight is stored whole or not at all."
+    )
+
+
 def explain(error: BaseException) -> HeaderSaverError:
+    if getattr(error, "sqlstate", None) == _SCHEMA_DOES_NOT_FIT:
+        return SchemaError(error.args[0])
     reason = describe(error)
-    if isinstance(error, _MISSING_SCHEMA):
+    if is_missing_object(error):
         return SchemaError(f"The database is not migrated ({reason}). {MIGRATE}")
     if isinstance(error, asyncpg.ClientConfigurationError):
         return InvalidInputError(f"The connection string cannot be used: {error}")

@@ -19,6 +19,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from . import (
+    copying,
     directory,
     history,
     listing,
@@ -128,9 +129,13 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         await prune.delete_runs(self._scope, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread whole. Raises `ThreadExistsError` if the target holds anything."""
+        """Copy a thread whole. Raises `ThreadExistsError` if the target holds anything.
+
+        The copy stands alone: it belongs to none of the source's runs, so `adelete_for_runs`
+        leaves it whole.
+        """
         scope = self._scope
-        await threads.copy(scope, scope.thread(source_thread_id), scope.thread(target_thread_id))
+        await copying.copy(scope, scope.thread(source_thread_id), scope.thread(target_thread_id))
 
     async def aprune(  # type: ignore[override]
         self,
@@ -214,6 +219,10 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         """Threads, most recently active first. `filter` sees the metadata of all their runs."""
         return directory.list_threads(self._scope, status, filter, idle_for, limit, after)
 
+    def alist_tenants(self) -> AsyncIterator[str]:
+        """The names of the tenants that have a thread, in order. A tenant's saver sees its own."""
+        return directory.list_tenants(self._scope)
+
     async def _upgrade(self) -> None:
         await schema.upgrade(self._database)
 
@@ -233,3 +242,4 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
     get_progress = blocking(aget_progress)
     list_headers = blocking_iterator(alist_headers)
     list_threads = blocking_iterator(alist_threads)
+    list_tenants = blocking_iterator(alist_tenants)

@@ -8,8 +8,10 @@ import asyncpg
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .cache import DEFAULT_BYTES
-from .database import DEFAULT_DEADLINE, Database, open_pool
+from .connection import open_pool
+from .database import DEFAULT_DEADLINE, Database
 from .interface import BaseHeaderSaver
+from .opening import must_be_entered
 from .schema import DEFAULT as DEFAULT_SCHEMA
 from .store import OnConflict, Store
 
@@ -27,7 +29,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         retry_deadline: float = DEFAULT_DEADLINE,
         cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
-        """Use the application's own pool, from inside the event loop that it runs on."""
+        """Use the application's own pool, on the event loop that runs now or first uses this."""
         super().__init__(serde)
         self._shared = Store(Database(pool, schema, retry_deadline), cache_bytes, on_conflict)
 
@@ -36,6 +38,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         return self._shared
 
     @classmethod
+    @must_be_entered
     @asynccontextmanager
     async def from_conn_string(
         cls,

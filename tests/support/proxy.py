@@ -13,6 +13,12 @@ def through(url, *ports):
     return url.replace(parts.netloc.rpartition("@")[2], hosts)
 
 
+def refuse(client, code, message):
+    fields = f"SFATAL\0C{code}\0M{message}\0\0".encode()
+    client.write(b"E" + (len(fields) + 4).to_bytes(4) + fields)
+    client.close()
+
+
 class Link:
     def __init__(self, client, server):
         self.writers = client, server
@@ -33,6 +39,11 @@ class Proxy:
         self.received = 0
         self.lose_reply_to = None
         """Bytes. The next request that holds them is served, and its reply never arrives."""
+        self.connections = 0
+        self.refusals = []
+        """Each (SQLSTATE, message) answers one new connection, as a pooler's own error does."""
+        self.bytes_per_second = None
+        """How fast replies are passed on."""
         self._target = urlsplit(url)
         self._delay = delay
 
@@ -48,6 +59,10 @@ class Proxy:
     async def serve(self, from_client, to_client):
         if self.is_down:
             return to_client.transport.abort()
+        if self.refusals:
+            await from_client.read(1 << 20)
+            return refuse(to_client, *self.refusals.pop())
+        self.connections += 1
         from_server, to_server = await asyncio.open_connection(
             self._target.hostname, self._target.port
         )
@@ -63,7 +78,9 @@ class Proxy:
 
     async def _pump(self, link, reader, writer, is_request):
         with suppress(OSError):
-            while data := await reader.read(1 << 20):
+            while data := await reader.read(1 << 14 if self.bytes_per_second else 1 << 20):
+                if self.bytes_per_second and not is_request:
+                    await asyncio.sleep(len(data) / self.bytes_per_second)
                 if link.is_silent:
                     continue
                 if self._delay:
