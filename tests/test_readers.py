@@ -5,7 +5,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from langgraph_checkpoint_headers import InputTypeError, InvalidInputError
+from langgraph_checkpoint_headers import InputTypeError, InvalidInputError, directory
 from tests.support import graphs
 from tests.support.checkpoints import age, grow, id_of, ids, listed, on, pages, put, values
 from tests.support.graphs import DURABILITIES, SCRIPTS, echo, log_of, play, thread, turns
@@ -221,3 +221,14 @@ async def test_no_method_of_a_tenant_reaches_anothers_thread(saver):
 async def test_tenant_and_thread_id_cannot_be_run_together(saver):
     await put(saver.for_tenant("a"), on("bc"), {})
     assert await values(saver.for_tenant("ab"), on("c")) is await values(saver, on("abc")) is None
+
+
+async def test_tenants_are_listed_once_each_and_a_tenant_sees_only_itself(saver, monkeypatch):
+    monkeypatch.setattr(directory, "_THREADS_PER_PAGE", 2)
+    await put(saver, on(), {})
+    for name, count in {"c": 1, "a": 5, "b'%": 1, "d": 2}.items():
+        for number in range(count):
+            await put(saver.for_tenant(name), on(number), {})
+    assert await listed(saver.alist_tenants()) == ["a", "b'%", "c", "d"]
+    assert await listed(saver.for_tenant("c").alist_tenants()) == ["c"]
+    assert await listed(saver.for_tenant("none").alist_tenants()) == []

@@ -148,9 +148,3 @@ async def delete_tenant(scope: Scope, tenant: str) -> Removed:
         for some in batches(page, _DELETES_PER_STATEMENT):
             removed += await delete(scope, map(of_row, some))
     return removed
-
-
-async def copy(scope: Scope, source: Thread, target: Thread) -> None:
-    from . import copying  # It builds on this module.
-
-    await copying.copy(scope, source, target)
