@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import random
 import socket
 from collections.abc import AsyncGenerator
 from contextvars import Context
@@ -90,7 +91,8 @@ async def connect(target: Target, **options: Any) -> Any:
     options = {"timeout": target.timeout or _CONNECT_TIMEOUT} | target.arguments | options
     options |= {"connection_class": Connection, "statement_cache_size": 0}
     # Host by host, since asyncpg would spend the whole timeout on one that does not answer.
-    for host, port in target.hosts:
+    hosts = target.hosts
+    for host, port in random.sample(hosts, len(hosts)) if target.shuffles_hosts else hosts:
         try:
             arguments: dict[str, Any] = {"host": host, "port": port} | options
             connection: Any = await asyncpg.connect(**arguments)

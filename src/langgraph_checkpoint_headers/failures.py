@@ -137,7 +137,10 @@ def explain(error: BaseException) -> HeaderSaverError:
         return DatabaseError(f"The database cannot be reached ({reason}). Check its host and port.")
     hint = ""
     if _NO_TLS in reason:
-        hint = " The server has no TLS: turn it on there, or use sslmode=prefer."
+        hint = (
+            " The server has no TLS: turn it on there, or use sslmode=prefer and, if you set it, "
+            "channel_binding=prefer."
+        )
     elif isinstance(error, asyncpg.InsufficientPrivilegeError):
         hint = " docs/deploying.md lists the grants that the saver's role needs."
     elif isinstance(
