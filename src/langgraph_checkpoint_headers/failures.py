@@ -58,7 +58,6 @@ _POOLER_REFUSAL = re.compile(
     r"|not allowed|not specified|disabled|quota|unsupported startup|insecure|ssl.* required",
     re.IGNORECASE,
 )
-_READER = re.compile(r"\bread_[a-z]+_\d+\(")
 _NO_TLS = "rejected SSL upgrade"
 
 
@@ -83,14 +82,9 @@ def is_contention(error: BaseException) -> bool:
     vanished_partition = isinstance(error, asyncpg.CheckViolationError) and (
         getattr(error, "constraint_name", None) is None
     )
-    vanished_reader = isinstance(error, asyncpg.UndefinedFunctionError) and _READER.search(
-        str(error)
-    )
     # This is how Citus reports a lock timeout on a worker.
     on_worker = isinstance(error, asyncpg.InternalServerError) and "as essential" in str(error)
-    return (
-        on_worker or vanished_partition or bool(vanished_reader) or isinstance(error, _CONTENTION)
-    )
+    return on_worker or vanished_partition or isinstance(error, _CONTENTION)
 
 
 def is_collision(error: DatabaseError) -> bool:
