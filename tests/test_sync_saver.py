@@ -195,9 +195,10 @@ async def test_at_exit_a_large_write_is_stored_and_a_call_too_late_is_refused(ur
     assert await values(other, on()) == {"text": "long " * 100_000}
 
 
-def test_under_gevent_the_error_says_what_to_use(url, schema):
+@pytest.mark.parametrize("threads", [True, False])
+def test_under_gevent_the_error_says_what_to_use(url, schema, threads):
     pytest.importorskip("gevent")
-    patch = "from gevent import monkey; monkey.patch_all()"
+    patch = f"from gevent import monkey; monkey.patch_all(thread={threads})"
     done = run_program(url, schema, "saver.delete_thread('t')", first=patch)
     assert "UsageError" in done.stderr and "gevent" in done.stderr and "gthread" in done.stderr
 

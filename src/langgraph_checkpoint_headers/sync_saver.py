@@ -1,6 +1,5 @@
 """The saver for sync programs: the same code, on a private event loop."""
 
-import _thread
 import asyncio
 import inspect
 import os
@@ -107,11 +106,13 @@ class _Hosts:
 
 
 def _refuse_gevent() -> None:
-    if not inspect.isbuiltin(_thread.start_new_thread):
+    """An event loop in a greenlet is seen by all others, and one in a real thread hangs."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and any(map(monkey.is_module_patched, ("threading", "queue"))):
         raise UsageError(
-            "HeaderSaver needs a real thread for its event loop, and gevent or eventlet has "
-            "replaced threads with greenlets. Use thread or process workers, such as Gunicorn's "
-            "`--worker-class gthread` or Celery's `--pool threads`."
+            "HeaderSaver needs real threads, which gevent's monkey patching has replaced. Use "
+            "thread or process workers, such as Gunicorn's `--worker-class gthread` or Celery's "
+            "`--pool threads`."
         )
 
 
