@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import AsyncExitStack
+from uuid import uuid4
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -19,7 +19,6 @@ from tests.support.checkpoints import encrypting, ids, listed, on, put, values
 from tests.support.commands import as_json, command
 from tests.support.graphs import DURABILITIES, echo, log_of, play, state_of, thread, turns
 from tests.support.official import everything, open_official
-from tests.support.proxy import proxy_to
 
 SIDES = ["old", "new"]
 OTHER = {"old": "new", "new": "old"}
@@ -27,21 +26,6 @@ OTHER = {"old": "new", "new": "old"}
 
 def delta(saver):
     return echo(saver, graphs.TwoDeltas)
-
-
-@pytest.fixture
-async def breakable(url, schema, old_url, open_saver):
-    """Makes a shadow saver whose unread side is behind a proxy."""
-    async with AsyncExitStack() as stack, proxy_to(url) as proxy:
-
-        async def make(read_from):
-            routed = old_url.replace(url, proxy.url) if read_from == "new" else old_url
-            old = await stack.enter_async_context(open_official(routed))
-            new = open_saver(proxy.url if read_from == "old" else url, retry_deadline=0.3)
-            return ShadowSaver(old, await stack.enter_async_context(new), read_from, timeout=0.5)
-
-        make.proxy = proxy
-        yield make
 
 
 def cut(proxy):
@@ -145,7 +129,8 @@ async def test_deletes_reach_both_and_leave_no_row(saver, old, sql, read_from):
     shadow = ShadowSaver(old, saver, read_from)
     await turns(delta(shadow), 2)
     await shadow.adelete_thread("t")
-    for table in ("threads", "writes", "checkpoints", "checkpoint_writes", "checkpoint_blobs"):
+    theirs = "checkpoints", "checkpoint_writes", "checkpoint_blobs"
+    for table in ("threads", "writes", "shared_threads", *theirs):
         assert await sql.fetchval(f"SELECT count(*) FROM {table}") == 0
 
 
@@ -167,14 +152,37 @@ async def test_removal_that_missed_one_side_is_finished_and_never_undone(
         assert len(await ids(side, None)) == 1
 
 
-async def test_what_a_worker_without_the_shadow_removed_is_not_copied_back(saver, old):
-    shadow = ShadowSaver(old, saver, "old")
-    for name in ("deleted", "pruned"):
-        await turns(echo(shadow), 2, thread(name))
-    await old.adelete_thread("deleted")
-    await old.aprune(["pruned"])
-    assert await shadow.aget_tuple(thread("deleted")) is await values(saver, on("deleted")) is None
-    assert len(await ids(shadow, thread("pruned"))) == 1
+@pytest.mark.parametrize("read_from", SIDES)
+async def test_what_a_worker_without_the_shadow_pruned_is_not_copied_back(saver, old, read_from):
+    await turns(echo(ShadowSaver(old, saver, "old")), 2)
+    await old.aprune(["t"])
+    await ShadowSaver(old, saver, read_from).aget_tuple(thread())
+    assert len(await ids(old, thread())) == 1
+
+
+@pytest.mark.parametrize("read_from", SIDES)
+async def test_unrelated_threads_of_one_id_are_not_merged(saver, old, read_from):
+    await put(old, on(), {"side": "old"})
+    await put(saver, on(), {"side": "new"})
+    shadow = ShadowSaver(old, saver, read_from)
+    assert await values(shadow, on()) == {"side": read_from} and shadow.failures == 1
+    assert [len(await ids(side, on())) for side in (old, saver)] == [1, 1]
+
+
+async def test_copy_says_once_which_metadata_it_left_out_and_keeps_what_it_is_told_to(
+    saver, old, caplog
+):
+    shadow = ShadowSaver(old, saver, "new", keep_metadata=["account_key"])
+    for name in "ab":
+        await put(old, on(name, account_key="A-17", api_key="sk-1"), {})
+        assert (await shadow.aget_tuple(on(name))).metadata == {"account_key": "A-17"}
+    assert caplog.text.count("['api_key']") == 1
+
+
+async def test_uuid_in_the_config_is_no_difference(saver, old):
+    shadow = ShadowSaver(old, saver, compare=True)
+    await turns(echo(shadow), 2, on(user_id=uuid4()))
+    assert shadow.differences == 0
 
 
 async def test_thread_that_only_the_new_saver_has_is_never_dropped(saver, old):

@@ -10,8 +10,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.types import Command
 
-from langgraph_checkpoint_headers.switching import importing, transfer
-from langgraph_checkpoint_headers.switching.official import Official
+from langgraph_checkpoint_headers import SchemaError
+from langgraph_checkpoint_headers.switching import importing
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,
@@ -25,30 +25,11 @@ from tests.support.checkpoints import (
     row_counts,
     values,
 )
+from tests.support.commands import as_json
 from tests.support.graphs import DURABILITIES, echo, log_of, play, state_of, thread, turns
 from tests.support.official import everything, open_official
 
 SCRIPTS = [script for script in graphs.SCRIPTS if script is not graphs.transcript]
-
-
-@pytest.fixture
-def bring_in(saver, old_url):
-    async def bring_in(into=saver, **options):
-        async with Official.connect(old_url) as official:
-            outcomes = await listed(transfer.import_threads(into._scope, official, **options))
-        return {each.thread_id: each.error or each.copied for each in outcomes}
-
-    return bring_in
-
-
-@pytest.fixture
-def send_out(saver, old_url):
-    async def send_out(source=saver):
-        async with Official.connect(old_url) as official:
-            outcomes = await listed(transfer.export_threads(source._scope, official))
-        return {each.thread_id: each.error or each.copied for each in outcomes}
-
-    return send_out
 
 
 class Switch(InMemorySaver):
@@ -89,7 +70,8 @@ async def test_pruned_thread_moves_both_ways(saver, old, bring_in, send_out, scr
         transferring, target = (bring_in, saver) if source is old else (send_out, old)
         await source.aprune(["t"])
         await target.adelete_thread("t")
-        assert (await transferring())["t"] > 0
+        options = {"restore_deleted": True} if target is saver else {}
+        assert (await transferring(**options))["t"] > 0
         switch.use(target)
 
     assert await play(script, switch, between=prune_and_move) == await play(script, InMemorySaver())
@@ -275,3 +257,20 @@ async def test_older_checkpoint_imported_later_does_not_displace_the_head(
     assert (await anext(saver.alist_threads())).metadata == {"user_id": "new", "plan": "free"}
     async with open_saver(on_conflict="raise") as strict:
         await put(strict, head, {}, id="3")
+
+
+async def test_import_lists_the_metadata_that_it_left_out_and_keeps_what_it_is_told_to(
+    saver, old, run, old_url
+):
+    given = {"account_key": "A-17", "page_token": "p2", "service": {"password": "x", "port": 1}}
+    await put(old, on(openai_api_key="sk-1"), {}, given)
+    report = as_json(await run("import", "--from", old_url, "--keep-metadata", "account_key"))
+    assert report["dropped_metadata"] == ["openai_api_key", "page_token", "password"]
+    kept = (await saver.aget_tuple(on())).metadata
+    assert kept == {"account_key": "A-17", "service": {"port": 1}}
+
+
+async def test_tables_of_an_old_official_saver_are_refused_with_the_cure(old, sql, bring_in):
+    await sql.execute("ALTER TABLE checkpoint_writes DROP COLUMN task_path")
+    with pytest.raises(SchemaError, match=r"task_path.*Upgrade.*setup\(\)"):
+        await bring_in()

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+from msgspec import Struct, field
+from msgspec.structs import replace
 
+from .. import directory, threads
 from ..errors import InvalidInputError
 from ..switching import transfer
+from ..switching.importing import MetadataFilter
 from ..switching.official import Official
-from .app import Session, check_reachable, command
+from ..switching.transfer import ImportOptions, Outcome
+from .app import FOUND_PROBLEMS, Session, check_reachable, command
 from .output import size, tracked
 from .sweeping import Failure, finish
 
@@ -21,44 +26,131 @@ async def import_threads(
     tenant_from: Annotated[
         str | None, typer.Option(metavar="KEY", help="The metadata key that names the tenant.")
     ] = None,
+    no_tenant: Annotated[
+        bool, typer.Option("--no-tenant", help="Give no tenant to threads that name none.")
+    ] = False,
+    keep_metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Copy this name, though it looks like a credential."),
+    ] = None,
+    orphans: Annotated[
+        Literal["keep", "drop"] | None,
+        typer.Option(help="What to do with copies whose original is gone from the source."),
+    ] = None,
+    restore_deleted: Annotated[
+        bool, typer.Option("--restore-deleted", help="Copy again what was deleted here.")
+    ] = False,
 ) -> int:
     """Copy and verify the official saver's threads. Safe to stop, and to run again."""
-    if session.tenant is not None and tenant_from is not None:
-        raise InvalidInputError("Pass --tenant or --tenant-from, not both.")
+    if session.tenant is not None and (tenant_from is not None or no_tenant):
+        raise InvalidInputError("Pass --tenant alone, without --tenant-from or --no-tenant.")
+    names = MetadataFilter(frozenset(keep_metadata or ()))
+    options = ImportOptions(tenant_from, no_tenant, orphans, restore_deleted, names)
     await check_reachable(source)
     async with Official.connect(source) as official:
         [[total]] = await official.fetch("official_thread_count")
-        outcomes = transfer.import_threads(session.saver._scope, official, tenant_from)
-        return await _report(session, tracked(outcomes, "Importing", total), is_import=True)
+        outcomes = transfer.import_threads(session.saver._scope, official, options)
+        tally = await _Tally.of(tracked(outcomes, "Importing", total))
+
+    output = session.output
+    totals = tally.report(session, tally.official_bytes, tally.our_bytes)
+    if names.dropped:
+        output.line(
+            f"Left out of the metadata, as they may be credentials: {sorted(names.dropped)}. "
+            "--keep-metadata NAME keeps one, in the checkpoints that are copied from then on."
+        )
+    output.table("Copies whose original is gone", ("Tenant", "Thread"), tally.orphans)
+    if tally.orphans:
+        output.line(
+            "If these were deleted in the source, pass --orphans drop. If they are wanted, pass "
+            "--orphans keep. If you expected none, check --from."
+        )
+    totals |= {
+        "dropped_metadata": sorted(names.dropped),
+        "orphans": [{"tenant": tenant, "thread_id": id} for tenant, id in tally.orphans],
+        "orphans_kept": tally.results["kept"],
+    }
+    return finish(session, totals, tally.failures) or (FOUND_PROBLEMS if tally.orphans else 0)
 
 
 @command("export")
 async def export_threads(
     session: Session,
     target: Annotated[str, typer.Option("--to", help="The official saver's database.")],
+    all_tenants: Annotated[
+        bool, typer.Option("--all-tenants", help="Export every thread, whatever its tenant.")
+    ] = False,
+    no_tenant: Annotated[
+        bool, typer.Option("--no-tenant", help="Export only the threads that have no tenant.")
+    ] = False,
 ) -> int:
-    """Copy one tenant's threads, or those with none, to the official saver."""
+    """Copy threads to the official saver, and delete there what was deleted here."""
     scope = session.saver._scope
+    chosen = (session.tenant is not None) + all_tenants + no_tenant
+    if chosen > 1:
+        raise InvalidInputError("Pass only one of --tenant, --all-tenants and --no-tenant.")
+    await directory.check_tenant_exists(scope)
+    if not chosen and (await anext(directory.list_tenants(scope), "")) != "":
+        raise InvalidInputError(
+            "Threads here belong to tenants, which the official saver cannot keep apart. Say which "
+            "to export: --tenant NAME, --all-tenants or --no-tenant."
+        )
     await check_reachable(target)
     async with Official.connect(target) as official:
-        [[total]] = await scope.store.database.fetch("count_threads", scope.tenant, None)
-        outcomes = transfer.export_threads(scope, official)
-        return await _report(session, tracked(outcomes, "Exporting", total), is_import=False)
+        total = await threads.count(scope.store.database, None if all_tenants else scope.tenant)
+
+        async def outcomes() -> AsyncIterator[Outcome]:
+            async for outcome in transfer.export_deletes(scope, official):
+                yield outcome
+            tenants = [each async for each in directory.list_tenants(scope)] if all_tenants else []
+            # One after the other, so that two tenants' threads of one id are never mixed.
+            for tenant in (scope.tenant, *tenants):
+                async for outcome in transfer.export_threads(
+                    replace(scope, tenant=tenant), official
+                ):
+                    yield outcome
+
+        tally = await _Tally.of(tracked(outcomes(), "Exporting", total))
+    totals = tally.report(session, tally.our_bytes, tally.official_bytes)
+    return finish(session, totals, tally.failures)
 
 
-async def _report(
-    session: Session, outcomes: AsyncIterator[transfer.Outcome], *, is_import: bool
-) -> int:
-    totals = Counter(threads=0, unchanged=0, bytes_before=0, bytes_after=0)
-    failures = []
-    async for each in outcomes:
-        if each.error is not None:
-            failures.append(Failure(session.tenant, each.thread_id, each.error))
-            continue
-        before, after = (each.official_bytes, each.our_bytes)[:: 1 if is_import else -1]
-        totals.update(threads=1, unchanged=not each.copied, bytes_before=before, bytes_after=after)
-    session.output.line(
-        f"{totals['threads']:,} threads are in both savers; {totals['unchanged']:,} already were. "
-        f"Size before: {size(totals['bytes_before'])}. After: {size(totals['bytes_after'])}."
-    )
-    return finish(session, dict(totals), failures)
+class _Tally(Struct):
+    results: Counter[str] = field(default_factory=Counter)
+    unchanged: int = 0
+    official_bytes: int = 0
+    our_bytes: int = 0
+    orphans: list[tuple[str | None, str]] = []
+    failures: list[Failure] = []
+
+    @classmethod
+    async def of(cls, outcomes: AsyncIterator[Outcome]) -> "_Tally":
+        tally = cls()
+        async for each in outcomes:
+            named = each.thread.tenant or None, each.thread.id
+            tally.results[each.result] += 1
+            tally.unchanged += each.result == "in both" and not each.copied
+            tally.official_bytes += each.official_bytes
+            tally.our_bytes += each.our_bytes
+            if each.result == "orphan":
+                tally.orphans.append(named)
+            if each.error is not None:
+                tally.failures.append(Failure(*named, each.error))
+        return tally
+
+    def report(self, session: Session, before: int, after: int) -> dict[str, object]:
+        """Print the totals that both commands have, and return them for the JSON."""
+        in_both, deleted = self.results["in both"], self.results["deleted"]
+        session.output.line(
+            f"{in_both:,} threads are in both savers; {self.unchanged:,} already were. "
+            f"Size before: {size(before)}. After: {size(after)}."
+        )
+        if deleted:
+            session.output.line(f"{deleted:,} threads were deleted on one side, and stay deleted.")
+        return {
+            "threads": in_both,
+            "unchanged": self.unchanged,
+            "deleted": deleted,
+            "bytes_before": before,
+            "bytes_after": after,
+        }

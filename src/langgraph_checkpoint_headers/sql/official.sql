@@ -14,8 +14,17 @@ SELECT thread_id FROM (
 SELECT count(*) FROM (SELECT DISTINCT thread_id FROM checkpoints) threads
 
 -- name: official_tenants
-SELECT DISTINCT metadata->>$2::text FROM checkpoints
-WHERE thread_id = $1::text AND metadata->>$2::text <> ''
+-- Null stands for the checkpoints that name none.
+SELECT DISTINCT nullif(metadata->>$2::text, '') FROM checkpoints WHERE thread_id = $1::text
+
+-- name: official_absent
+-- Those of the thread ids $1 of which it holds nothing.
+SELECT id FROM jsonb_array_elements_text($1::text::jsonb) id
+WHERE NOT EXISTS (SELECT FROM checkpoints WHERE thread_id = id)
+  AND NOT EXISTS (SELECT FROM checkpoint_writes WHERE thread_id = id)
+
+-- name: official_columns
+SELECT attname::text FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass('checkpoint_writes')
 
 -- name: official_bytes
 SELECT (
@@ -39,7 +48,8 @@ jsonb_each_text(c.checkpoint->'channel_versions') v, LATERAL (
 -- name: official_index
 SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint->>'ts',
        (checkpoint->'channel_versions')::text,
-       (pg_column_size(checkpoint) + (SELECT coalesce(sum(size), 0) FROM {official_blob_of}))::bigint
+       (pg_column_size(checkpoint) + (SELECT coalesce(sum(size), 0) FROM {official_blob_of}))::bigint,
+       coalesce(metadata->'step' = '-1', false)
 FROM checkpoints c WHERE thread_id = $1::text
 ORDER BY checkpoint_ns COLLATE "C", checkpoint_id COLLATE "C"
 
@@ -114,8 +124,7 @@ FROM jsonb_array_elements($2::text::jsonb) new
 ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id) DO UPDATE
 SET checkpoint = excluded.checkpoint, metadata = excluded.metadata
 
--- name: official_delete
--- Deletes a thread and leaves the reminder $3 in namespace $2, as one change.
+-- name: official_deletes
 WITH checkpoints AS (
     DELETE FROM checkpoints WHERE thread_id = $1::text
 ), blobs AS (
@@ -123,9 +132,18 @@ WITH checkpoints AS (
 ), writes AS (
     DELETE FROM checkpoint_writes WHERE thread_id = $1::text
 )
+
+-- name: official_delete
+{official_deletes} SELECT
+
+-- name: official_remind
+-- Leaves the reminder $3 in namespace $2.
 INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, channel, type,
                                blob)
 VALUES ($1::text, $2::text, $3::text, '', 0, '', 'null', '')
+
+-- name: official_delete_and_remind
+{official_deletes} {official_remind}
 
 -- name: official_reminders
 SELECT checkpoint_id FROM checkpoint_writes WHERE thread_id = $1::text AND checkpoint_ns = $2::text

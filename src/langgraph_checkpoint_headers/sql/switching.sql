@@ -24,5 +24,53 @@ SELECT checkpoint_id FROM {schema}.writes WHERE {of_thread} AND ns_key = $3
 -- name: clear_reminders
 DELETE FROM {schema}.writes WHERE {of_thread} AND ns_key = $3
 
--- name: mark_copy
-UPDATE {schema}.threads SET is_copy = true WHERE thread_key = $1 AND NOT is_copy
+-- name: set_is_copy
+UPDATE {schema}.threads SET is_copy = $2 WHERE thread_key = $1 AND is_copy <> $2
+
+-- name: copies
+SELECT thread_key, tenant, thread_id FROM {schema}.threads
+WHERE is_copy AND thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
+ORDER BY thread_key LIMIT $3
+
+-- name: tenant_of_key
+SELECT tenant FROM {schema}.threads WHERE thread_key = $1
+
+-- name: is_removed
+(deleted_at IS NOT NULL OR expired_before IS NOT NULL)
+
+-- name: shadow_facts
+-- No row if we hold neither the thread nor a record of it.
+SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed,
+       partition_key IS NOT NULL AND is_removed IS FALSE AS is_shared
+FROM (SELECT * FROM {schema}.threads WHERE thread_key = $1) thread
+FULL JOIN (SELECT thread_key, {is_removed} AS is_removed FROM {schema}.shared_threads
+           WHERE thread_key = $1) record USING (thread_key)
+
+-- name: shared_records
+SELECT replace(thread_key::text, '-', ''), has_tenant, deleted_at, expired_before, first_hash,
+       head_hash
+FROM {schema}.shared_threads WHERE id_hash = $1
+
+-- name: remember_shared
+INSERT INTO {schema}.shared_threads AS record (thread_key, id_hash, has_tenant, first_hash)
+VALUES ($1, $2, $3, $4)
+ON CONFLICT (thread_key) DO UPDATE
+SET first_hash = coalesce(excluded.first_hash, record.first_hash), head_hash = NULL,
+    deleted_at = NULL, expired_before = NULL
+
+-- name: forget_shared
+DELETE FROM {schema}.shared_threads WHERE thread_key = $1
+
+-- name: mark_expired
+UPDATE {schema}.shared_threads SET expired_before = greatest(expired_before, $2::timestamptz)
+WHERE thread_key = ANY ($1::text[]::uuid[])
+
+-- name: removed_among
+SELECT DISTINCT id_hash FROM {schema}.shared_threads
+WHERE id_hash = ANY ($1::bytea[]) AND {is_removed}
+
+-- name: any_removed
+SELECT FROM {schema}.shared_threads WHERE {is_removed} LIMIT 1
+
+-- name: any_shared_with_tenant
+SELECT FROM {schema}.shared_threads WHERE has_tenant LIMIT 1

@@ -14,7 +14,9 @@ from ..values import Codec
 def in_tuples(old: CheckpointTuple | None, new: CheckpointTuple | None, codec: Codec) -> list[str]:
     if old is None or new is None:
         return [] if old is new else ["whether the checkpoint exists"]
-    theirs, ours = _parts(old), _parts(new)
+    # We also keep a config's UUIDs, which the official saver leaves out of the metadata.
+    in_both: Any = {k: v for k, v in new.metadata.items() if k in old.metadata}
+    theirs, ours = _parts(old), _parts(new._replace(metadata=in_both))
     # The official saver also gives a snapshot to the other checkpoints of its version.
     theirs = {k: v for k, v in theirs.items() if k in ours or not isinstance(v, _DeltaSnapshot)}
     return list(_in_mappings(theirs, ours, codec))

@@ -1,10 +1,12 @@
 """Copies into a locked thread what the official saver has and we lack, and verifies it."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from itertools import groupby
 from typing import Any
+
+from msgspec import Struct
 
 from .. import calls, headers, listing, metadata, rewriting
 from ..calls import Request
@@ -19,7 +21,7 @@ from ..values import Codec, Value
 from ..workload import in_thread_if_heavy
 from . import inventory, translation
 from .inventory import Inventory, digest
-from .official import Indexed, Key, Official, SlotKey, Stored, StoredWrite
+from .official import CheckpointKey, Official, SlotKey, Stored, StoredWrite
 
 _Digests = dict[str, int]
 
@@ -28,16 +30,30 @@ class SourceChangedError(TransferError):
     """The thread was pruned or deleted while it was being read."""
 
 
-async def copy_in(locked: Locked, official: Official, held: Inventory) -> int:
+class MetadataFilter(Struct):
+    """Leaves out the names that may be credentials, but for those in `keep`, and notes them."""
+
+    keep: frozenset[str] = frozenset()
+    dropped: set[str] = set()
+
+    def apply(self, given: dict[str, Any]) -> dict[str, Any]:
+        kept, dropped = metadata.split_imported(given, self.keep)
+        self.dropped.update(dropped)
+        return kept
+
+
+async def copy_in(
+    locked: Locked, official: Official, held: Inventory, metadata_filter: MetadataFilter
+) -> int:
     """Return how many checkpoints and pending writes were copied."""
     checkpoints, slots = held.to_import()
     if not checkpoints and not slots:
         return 0
     thread_id, codec = locked.thread.id, locked.scope.codec
-    times = {key: moment_of(each) for key, each in held.theirs.items()}
+    times = {key: each.moment for key, each in held.theirs.items()}
     last_active = max(filter(None, times.values()), default=None)
 
-    encoder = _Encoder(codec)
+    encoder = _Encoder(codec, metadata_filter)
     async for page in official.checkpoints(thread_id, checkpoints):
         size = sum(checkpoints[each.key].size for each in page)
         requests = await in_thread_if_heavy(size, partial(encoder.encode, page))
@@ -58,20 +74,13 @@ async def copy_in(locked: Locked, official: Official, held: Inventory) -> int:
     return len(checkpoints) + len(slots)
 
 
-def moment_of(checkpoint: Indexed) -> datetime | None:
-    try:
-        moment = datetime.fromisoformat(checkpoint.ts or "")
-    except ValueError:
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
 class _Encoder:
     """Stores each checkpoint as an edit of the one before it in its namespace."""
 
-    def __init__(self, codec: Codec) -> None:
-        self.digests: dict[Key, tuple[bytes, _Digests]] = {}
+    def __init__(self, codec: Codec, metadata_filter: MetadataFilter) -> None:
+        self.digests: dict[CheckpointKey, tuple[bytes, _Digests]] = {}
         self._codec = codec
+        self._metadata_filter = metadata_filter
         self._last: tuple[str, State] | None = None
 
     def encode(self, page: list[Stored]) -> list[Request]:
@@ -86,7 +95,7 @@ class _Encoder:
         fields, extras = headers.split_fields(stored.checkpoint)
         if extras:
             values[EXTRAS] = codec.dump(EXTRAS, extras)
-        kept = metadata.without_credentials(stored.metadata)
+        kept = self._metadata_filter.apply(stored.metadata)
         body = headers.encode_body(fields, kept, codec)
 
         before = self._last[1] if self._last and self._last[0] == namespace else None
@@ -130,7 +139,9 @@ def _digests(parent_id: str | None, body: bytes, values: dict[str, Any]) -> tupl
 
 
 async def _verify(
-    locked: Locked, expected: dict[Key, tuple[bytes, _Digests]], written: dict[SlotKey, int]
+    locked: Locked,
+    expected: dict[CheckpointKey, tuple[bytes, _Digests]],
+    written: dict[SlotKey, int],
 ) -> None:
     """Read back what was stored, before it is committed."""
     stored = [h for h in await rewriting.headers_of(locked) if (h.namespace, h.id) in expected]

@@ -13,32 +13,52 @@ from ..tasks import Slot
 from ..threads import Locked
 from ..values import Value
 from . import translation
-from .official import Indexed, Key, Official, SlotKey
+from .official import CheckpointKey, Indexed, Official, SlotKey
 
 # Where one saver notes a delete or a prune that the other has yet to follow.
 REMINDERS = "__shadow__"
 
 
 class Inventory(Struct, frozen=True):
-    ours: dict[Key, Header]
-    theirs: dict[Key, Indexed]
+    ours: dict[CheckpointKey, Header]
+    theirs: dict[CheckpointKey, Indexed]
     our_slots: dict[SlotKey, list[int]]
     """The digest of each value that a slot has been given, in order."""
     their_sizes: dict[SlotKey, int]
     their_specials: dict[SlotKey, int]
     """The digests of the negative slots, whose values can be replaced."""
     is_trimmed: bool
+    is_copy: bool
+    """Whether all that we hold came from the official saver."""
 
     @property
     def has_common_history(self) -> bool:
         return not self.ours.keys().isdisjoint(self.theirs)
 
-    def to_import(self) -> tuple[dict[Key, Indexed], dict[SlotKey, int]]:
+    @property
+    def first_id(self) -> str | None:
+        """The oldest root checkpoint that the official saver has, or will be given."""
+        visible = [key for key, header in self.ours.items() if header.serves is None]
+        return min((id for namespace, id in self.theirs or visible if not namespace), default=None)
+
+    @property
+    def is_orphan(self) -> bool:
+        """Whether we hold a mere copy, and the official saver has nothing of its original."""
+        if not self.is_copy or self.has_common_history:
+            return False
+        return bool(self.ours) or not (self.theirs or self.our_slots.keys() & self.their_sizes)
+
+    @property
+    def are_unrelated(self) -> bool:
+        """Whether each holds another thread. After a prune, one thread can look like two."""
+        return bool(self.ours and self.theirs) and not (self.has_common_history or self.is_trimmed)
+
+    def to_import(self) -> tuple[dict[CheckpointKey, Indexed], dict[SlotKey, int]]:
         """What we lack, less what we have pruned."""
         visible = {key for key, header in self.ours.items() if header.serves is None}
         heads = dict(sorted(visible))
 
-        def is_pruned(key: Key) -> bool:
+        def is_pruned(key: CheckpointKey) -> bool:
             return self.is_trimmed and key[1] < heads.get(key[0], heads.get("", ""))
 
         lacking = self.theirs.keys() - visible
@@ -78,7 +98,7 @@ class Inventory(Struct, frozen=True):
         given = self.our_slots.get(key)
         return not given or self.their_specials.get(key, given[0]) not in given
 
-    def _differs(self, key: Key) -> bool:
+    def _differs(self, key: CheckpointKey) -> bool:
         """Whether one side has had a second put of this id."""
         fields, theirs = headers.decode_body(self.ours[key].body)[0], self.theirs[key]
         versions = msgspec.json.decode(theirs.versions or "null")
@@ -90,7 +110,7 @@ class Inventory(Struct, frozen=True):
 async def take(locked: Locked, official: Official) -> Inventory:
     thread_id = locked.thread.id
     theirs, their_sizes = await official.index(thread_id), await official.write_sizes(thread_id)
-    ours: dict[Key, Header] = {}
+    ours: dict[CheckpointKey, Header] = {}
     our_slots: dict[SlotKey, list[int]] = {}
     their_specials = {}
     if locked.row["seq"]:
@@ -102,7 +122,8 @@ async def take(locked: Locked, official: Official) -> Inventory:
                 value = translation.from_blob((write.slot.tag, write.slot.data), locked.scope.codec)
                 their_specials[write.key] = digest(value)
     is_trimmed = locked.row["trimmed_channels"] is not None
-    return Inventory(ours, theirs, our_slots, their_sizes, their_specials, is_trimmed)
+    is_copy = bool(locked.row["is_copy"] and (ours or our_slots))
+    return Inventory(ours, theirs, our_slots, their_sizes, their_specials, is_trimmed, is_copy)
 
 
 async def slot_digests(locked: Locked) -> dict[SlotKey, list[int]]:
@@ -121,9 +142,11 @@ def digest(value: Value | Slot) -> int:
 
 
 def _with_ancestors(
-    keys: Iterable[Key], among: set[Key], parent_of: Callable[[Key], str | None]
-) -> set[Key]:
-    found: set[Key] = set()
+    keys: Iterable[CheckpointKey],
+    among: set[CheckpointKey],
+    parent_of: Callable[[CheckpointKey], str | None],
+) -> set[CheckpointKey]:
+    found: set[CheckpointKey] = set()
     for key in keys:
         while key in among and key not in found:
             found.add(key)

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -17,12 +18,13 @@ from ..statements import as_json, statement
 from ..tasks import Slot
 from ..workload import pages
 
-Key = tuple[str, str]
+CheckpointKey = tuple[str, str]
 """A namespace and a checkpoint id."""
 SlotKey = tuple[str, str, str, int]
 """A checkpoint's key, a task id and a slot."""
-Blob = tuple[str, bytes]
-Run = Callable[..., Awaitable[Sequence[Any]]]
+TaggedBytes = tuple[str, bytes]
+"""A serializer's type tag, and the bytes of a value."""
+RunSql = Callable[..., Awaitable[Sequence[Any]]]
 
 _THREADS_PER_PAGE = 500
 _ROWS_PER_PAGE = 500
@@ -35,18 +37,29 @@ class Indexed(Struct, frozen=True, gc=False):
     ts: str | None
     versions: str | None
     size: int
+    is_first: bool
+    """Whether it began its namespace. The parent id does not tell: a prune clears it."""
+
+    @property
+    def moment(self) -> datetime | None:
+        """When it was made, by its worker's clock."""
+        try:
+            moment = datetime.fromisoformat(self.ts or "")
+        except ValueError:
+            return None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 class Stored(Struct, frozen=True):
-    key: Key
+    key: CheckpointKey
     parent_id: str | None
     checkpoint: dict[str, Any]
     metadata: dict[str, Any]
-    blobs: dict[str, Blob]
+    blobs: dict[str, TaggedBytes]
 
 
 class StoredWrite(Struct, frozen=True):
-    checkpoint: Key
+    checkpoint: CheckpointKey
     task_id: str
     task_path: str
     slot: Slot
@@ -57,7 +70,7 @@ class StoredWrite(Struct, frozen=True):
 
 
 class Official:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSql) -> None:
         self.run = run
 
     @classmethod
@@ -68,14 +81,18 @@ class Official:
         async with open_pool(conn_string, 0, {}) as pool:
             database = Database(pool, schema.DEFAULT, retry_deadline)
             official = cls(lambda *args: database.fetch_sql(*args, allowance=_ALLOWANCE))
-            try:
-                await official.fetch("official_writes", "", "[]")
-            except SchemaError:
+            columns = {name for [name] in await official.fetch("official_columns")}
+            if not columns:
                 raise SchemaError(
                     "That database does not have the tables of langgraph-checkpoint-postgres. Its "
                     "saver's setup() makes them. If they are in a schema of their own, add "
                     "?options=-csearch_path=NAME to the URL."
-                ) from None
+                )
+            if "task_path" not in columns:
+                raise SchemaError(
+                    "Those tables were made by an old langgraph-checkpoint-postgres, and lack the "
+                    "column task_path. Upgrade that package, and call its saver's setup() once."
+                )
             yield official
 
     @classmethod
@@ -101,13 +118,18 @@ class Official:
     async def fetch(self, name: str, *args: object) -> Sequence[Any]:
         return await self.run(statement(name), *args)
 
-    async def thread_ids(self) -> AsyncIterator[str]:
+    async def thread_id_pages(self) -> AsyncIterator[list[str]]:
         after = None
         while page := await self.fetch("official_threads", after, _THREADS_PER_PAGE):
-            for [after] in page:
-                yield after
+            yield [thread_id for [thread_id] in page]
+            [after] = page[-1]
 
-    async def index(self, thread_id: str) -> dict[Key, Indexed]:
+    async def thread_ids(self) -> AsyncIterator[str]:
+        async for page in self.thread_id_pages():
+            for thread_id in page:
+                yield thread_id
+
+    async def index(self, thread_id: str) -> dict[CheckpointKey, Indexed]:
         """By namespace, then from the smallest id to the greatest."""
         found = await self.fetch("official_index", thread_id)
         return {(ns, checkpoint_id): Indexed(*rest) for ns, checkpoint_id, *rest in found}
@@ -117,7 +139,7 @@ class Official:
         return {(ns, checkpoint, task, slot): size for ns, checkpoint, task, slot, size in found}
 
     async def checkpoints(
-        self, thread_id: str, wanted: dict[Key, Indexed]
+        self, thread_id: str, wanted: dict[CheckpointKey, Indexed]
     ) -> AsyncIterator[list[Stored]]:
         """Those that are still there, in order, a bounded amount at a time."""
         for page in pages(wanted, lambda key: wanted[key].size, _ROWS_PER_PAGE):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from .. import calls
-from ..keys import namespace_key
+from ..keys import Thread, namespace_key
 from ..statements import as_json
 from ..tasks import Slot, TaskWrites
 from ..threads import Locked
@@ -20,8 +20,9 @@ Action = Literal["delete", "prune"]
 KEY = namespace_key(REMINDERS)
 
 
-def new_id(action: Action) -> str:
-    return f"{action} {secrets.token_hex(8)}"
+def new_id(action: Action, thread: Thread) -> str:
+    # The key tells whose thread it was: the official saver knows no tenants.
+    return f"{action} {secrets.token_hex(8)} {thread.key}"
 
 
 def asks(reminders: Iterable[str], action: Action) -> bool:
@@ -30,21 +31,31 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 async def leave_ours(locked: Locked, action: Action) -> None:
     writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
-    request = calls.writes_request(KEY, new_id(action), writes, None)
+    request = calls.writes_request(KEY, new_id(action, locked.thread), writes, None)
     request.call.at = locked.row["updated_at"]  # It is no activity.
     await locked.write([request])
 
 
 async def ours(locked: Locked) -> list[str]:
-    return [row[0] for row in await locked.fetch("reminders", KEY)]
+    return [row[0] for row in await locked.fetch("reminders", KEY)] if locked.row["seq"] else []
 
 
 async def clear_ours(locked: Locked) -> None:
     await locked.fetch("clear_reminders", KEY)
 
 
-async def theirs(official: Official, thread_id: str) -> list[str]:
-    return [row[0] for row in await official.fetch("official_reminders", thread_id, REMINDERS)]
+async def theirs(official: Official, thread: Thread) -> list[str]:
+    found = await official.fetch("official_reminders", thread.id, REMINDERS)
+    return [each for [each] in found if _is_for(each, thread)]
+
+
+async def await_another_tenant(official: Official, thread: Thread) -> bool:
+    found = await official.fetch("official_reminders", thread.id, REMINDERS)
+    return not all(_is_for(each, thread) for [each] in found)
+
+
+def _is_for(reminder: str, thread: Thread) -> bool:
+    return reminder.split()[2:] in ([], [thread.key])
 
 
 async def clear_theirs(official: Official, thread_id: str, reminders: list[str]) -> None:

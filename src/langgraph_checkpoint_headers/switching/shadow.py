@@ -1,9 +1,7 @@
 """A saver that writes to the official saver and to ours, and reads from one of them."""
 
-import asyncio
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
@@ -19,25 +17,31 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from .. import prune, runs, threads
+from .. import prune, runs
 from ..blocking import blocking, blocking_iterator
-from ..database import Database, Transaction
-from ..errors import HeaderSaverError, InputTypeError, InvalidInputError, TransferError
+from ..database import Database
+from ..errors import InputTypeError, InvalidInputError, TransferError
 from ..interface import BaseHeaderSaver
-from ..keys import Thread, checkpoint_id_of, make_config
+from ..keys import NO_TENANT, Thread, checkpoint_id_of
 from ..limits import check_names
+from ..store import Scope
 from ..values import Codec
-from ..writes import Put, PutWrites
-from . import comparing, reminders, repair
-from .inventory import REMINDERS
-from .official import Official, is_async
-from .standby import Standby
+from . import comparing, records, tenancy
+from .checking import ReadingNew, ReadingOld
+from .mirroring import Saving, SavingCheckpoint, SavingWrites
+from .repair import Standing
+from .sides import NewSide, OldSide, Side
+from .tenancy import TenantFrom, UnknownTenantError
 
 T = TypeVar("T")
 
+_CHECKERS = {"old": ReadingOld, "new": ReadingNew}
+# A write is mirrored only onto a side that has all that came before it.
+_MIRRORED = (Standing.IN_STEP, Standing.ABSENT)
+
 
 class ShadowSaver(BaseCheckpointSaver[str]):
-    """`old` is a `PostgresSaver` or an `AsyncPostgresSaver`, and `new` is one of ours.
+    """Writes to the official saver and to ours, and reads from one of them.
 
     Each load first checks that both hold the same thread, and copies whatever either lacks.
     """
@@ -50,35 +54,43 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         compare: bool = False,
         *,
         timeout: float = 5,
+        tenant_from: TenantFrom | None = None,
+        keep_metadata: Collection[str] = (),
     ) -> None:
-        """`timeout` is how long a run waits, in seconds, for the side that is not being read."""
-        if not hasattr(old, "UPSERT_CHECKPOINT_WRITES_SQL") or "Shallow" in type(old).__name__:
-            raise InputTypeError("old must be a PostgresSaver or an AsyncPostgresSaver.")
-        if not isinstance(new, BaseHeaderSaver):
-            raise InputTypeError("new must be an AsyncHeaderSaver or a HeaderSaver.")
+        """Pair two savers that have the same serializer.
+
+        Args:
+            old: A `PostgresSaver` or an `AsyncPostgresSaver`.
+            new: A `HeaderSaver` or an `AsyncHeaderSaver`, or one tenant's view of it.
+            read_from: The side that answers reads, and is written first.
+            compare: Also read from the other side, and count what differs in `differences`.
+            timeout: How long a run waits, in seconds, for the side that is not being read.
+            tenant_from: Needed if `new` is a tenant's. It tells whose a thread of `old` is: the
+                metadata key that names the tenant, or a function from a thread's id to that name.
+            keep_metadata: Names to copy from `old` although they look like credentials.
+        """
+        _check_pair(old, new, tenant_from)
         if read_from not in ("old", "new"):
             raise InvalidInputError(f'read_from must be "old" or "new", not {read_from!r}.')
-        if getattr(old, "loop", new._database.loop) is not new._database.loop:
-            raise InvalidInputError(
-                "An AsyncPostgresSaver needs an AsyncHeaderSaver on the same event loop."
-            )
-        if (
-            new._scope.codec.cipher is None
-            and hasattr(old.serde, "cipher")
-            and (old.serde is not new.serde)
-        ):
-            raise InvalidInputError("old encrypts and new does not: give both the same serde.")
-        super().__init__(serde=(old if read_from == "old" else new).serde)
-        self.old, self.new = old, new
+        super().__init__()
         self.read_from, self.compare = read_from, compare
-        self._official = Official.of_saver(old)
-        self._standby = Standby("new" if read_from == "old" else "old", timeout)
-        # A write is mirrored only onto a side that has all that came before it.
-        self._is_in_step: LRUCache[str, bool] = LRUCache(100_000)
+        self._tenant_from = tenant_from
+        self._use(old, new)
+        kept = frozenset(map(str, check_names("keep_metadata", keep_metadata)))
+        self._checker = _CHECKERS[read_from](self._old_side, timeout, tenant_from, kept)
+        self._standby = self._checker.standby
+        self._standings: LRUCache[str, Standing] = LRUCache(100_000)
+
+    def _use(self, old: BaseCheckpointSaver[Any], new: BaseHeaderSaver) -> None:
+        self.old, self.new = old, new
+        self._old_side, self._new_side = OldSide(old), NewSide(new)
+        sides: list[Side] = [self._old_side, self._new_side]
+        self._read_side, self._other_side = sides if self.read_from == "old" else sides[::-1]
+        self.serde = self._read_side.saver.serde
 
     @property
     def failures(self) -> int:
-        """How many calls have failed on the side that is not being read."""
+        """How often the side that is not being read has failed, or could not hold a thread."""
         return self._standby.failures
 
     @property
@@ -91,28 +103,32 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return self.new._database
 
     @property
-    def _reads_old(self) -> bool:
-        return self.read_from == "old"
+    def _scope(self) -> Scope:
+        return self.new._scope
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
-        clone: Any = copy.copy(self)
-        clone.old = self.old.with_allowlist(extra_allowlist)
-        clone.new = self.new.with_allowlist(extra_allowlist)
-        clone.serde = (clone.old if self._reads_old else clone.new).serde
-        shadow: Self = clone
-        return shadow
+        clone = copy.copy(self)
+        new: Any = self.new.with_allowlist(extra_allowlist)
+        clone._use(self.old.with_allowlist(extra_allowlist), new)
+        return clone
 
     def get_next_version(self, current: str | None, channel: None = None) -> str:
         return self.new.get_next_version(current, channel)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._read(config, "get_tuple", comparing.in_tuples, is_load=True)
+        config = _as_text(config)
+        return await self._read(
+            config, lambda side: side.saver.aget_tuple(config), comparing.in_tuples, is_load=True
+        )
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        config = _as_text(config)
         return await self._read(
-            config, "get_delta_channel_history", comparing.in_histories, channels=channels
+            config,
+            lambda side: side.saver.aget_delta_channel_history(config=config, channels=channels),
+            comparing.in_histories,
         )
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
@@ -126,17 +142,54 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        async for thread in self._threads_of(config):
-            await self._align(thread, is_load=True)
-        query: dict[str, Any] = {"filter": filter, "before": before, "limit": limit}
-        if self._reads_old and not is_async(self.old):
-            listed = await asyncio.to_thread(lambda: [*self.old.list(_as_text(config), **query)])
-            for each in listed:
-                yield each
+        given = (config or {}).get("configurable") or {}
+        query: dict[str, Any] = {"filter": filter, "before": before}
+        if "thread_id" in given:
+            standing = await self._check(self._scope.thread(given["thread_id"]))
+            listed = self._side_for(standing).list(_as_text(config), limit=limit, **query)
         else:
-            saver = self.old if self._reads_old else self.new
-            async for each in saver.alist(_as_text(config), **query):
-                yield each
+            listed = self._list_all(partial(self._read_side.list, config, **query), limit)
+        async for each in listed:
+            yield each
+
+    async def _list_all(
+        self, list_side: Callable[..., AsyncIterator[CheckpointTuple]], limit: int | None
+    ) -> AsyncIterator[CheckpointTuple]:
+        """List the side being read, less the threads that it holds and does not serve."""
+        served: dict[str, bool] = {}
+
+        async def is_served(thread: Thread) -> bool:
+            if thread.id not in served:
+                served[thread.id] = await self._is_served_by_read_side(thread)
+            return served[thread.id]
+
+        async for thread in self._checker.doubtful_threads(self._scope):
+            await is_served(thread)
+        given: set[tuple[str, ...]] = set()
+        asked = limit
+        while True:
+            found = 0
+            async for each in list_side(limit=asked):
+                found += 1
+                named = each.config["configurable"]
+                key = named["thread_id"], named["checkpoint_ns"], named["checkpoint_id"]
+                if key not in given and await is_served(self._scope.thread(named["thread_id"])):
+                    yield each
+                    if limit:
+                        given.add(key)
+                    if len(given) == limit:
+                        return
+            if not asked or found < asked:
+                return
+            asked *= 4  # Some were left out, so the limit has not been reached.
+
+    async def _is_served_by_read_side(self, thread: Thread) -> bool:
+        try:
+            is_ours = await self._checker.may_use_old(self._scope, thread)
+        except UnknownTenantError:
+            is_ours = False
+        standing = await self._check(thread) if is_ours else Standing.FOREIGN
+        return self._side_for(standing) is self._read_side
 
     async def aput(
         self,
@@ -145,17 +198,13 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        scope = self.new._scope
-        arguments = scope, config, checkpoint, metadata, new_versions
-        put = self._serialized(partial(Put, *arguments, is_copy=self._reads_old))
-
-        def to_old() -> Awaitable[RunnableConfig]:
-            given = checkpoint.copy()
-            if not self._reads_old:  # By now a node may have changed the caller's objects.
-                given["channel_values"] = put().values_as_serialized()
-            return self._call_old("put", _as_text(config), given, metadata, new_versions)
-
-        return await self._write(config, to_old, lambda: put().commit())
+        scope, config = self._scope, _as_text(config)
+        if isinstance(self._tenant_from, str):
+            metadata = tenancy.with_tenant(config, metadata, self._tenant_from, scope.tenant)
+        address = scope.address(config)
+        is_first = not (address.namespace or address.checkpoint_id)
+        serialize = partial(SavingCheckpoint, scope, config, checkpoint, metadata, new_versions)
+        return await self._save(config, serialize, str(checkpoint["id"]) if is_first else None)
 
     async def aput_writes(
         self,
@@ -164,171 +213,115 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        arguments = self.new._scope, config, writes, task_id, task_path
-        put = self._serialized(partial(PutWrites, *arguments, is_copy=self._reads_old))
-
-        def to_old() -> Awaitable[None]:
-            given = writes if self._reads_old else put().writes_as_serialized()
-            return self._call_old("put_writes", _as_text(config), given, task_id, task_path)
-
-        await self._write(config, to_old, lambda: put().commit())
-
-    @staticmethod
-    def _serialized(serialize: Callable[[], T]) -> Callable[[], T]:
-        """Serialize now, but fail only when it is our side's turn to be written."""
-        outcome: Future[T] = Future()
-        try:
-            outcome.set_result(serialize())
-        except HeaderSaverError as error:
-            outcome.set_exception(error)
-        return outcome.result
+        config = _as_text(config)
+        await self._save(
+            config, partial(SavingWrites, self._scope, config, writes, task_id, task_path)
+        )
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self.aprune([thread_id], strategy="delete")
+        """Delete a thread on both sides. If the unread side fails, the next load finishes it."""
+        thread = self._scope.thread(thread_id)
+        if await self._checker.may_use_old(self._scope, thread):
+            await self._read_side.remove(thread, "delete")
+            await self._check(thread)
+        else:
+            await self.new.adelete_thread(thread.id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        named = list(map(self.new._scope.thread, check_names("thread_ids", thread_ids)))
+        """Keep only each thread's latest checkpoints, or with `strategy="delete"` nothing."""
+        named = [self._scope.thread(each) for each in check_names("thread_ids", thread_ids)]
         prune.check_strategy(strategy)
         for thread in named:
-            if strategy == "keep_latest":
-                await self._align(thread, is_load=True)
-            await self._remove(thread, "prune" if strategy == "keep_latest" else "delete")
-            await self._align(thread, is_load=True)
-
-    async def _remove(self, thread: Thread, action: reminders.Action) -> None:
-        """Remove on the side that is being read, and leave a reminder for the other."""
-        scope, reminder = self.new._scope, reminders.new_id(action)
-
-        async def remove_ours(transaction: Transaction) -> None:
-            locked = await threads.claim(scope, transaction, thread)
-            if action == "delete":
-                locked = await threads.empty(locked)
+            if strategy != "keep_latest":
+                await self.adelete_thread(thread.id)
+            elif (standing := await self._check(thread)) in (*_MIRRORED, Standing.UNCHECKED):
+                await self._read_side.remove(thread, "prune")
+                await self._check(thread)
             else:
-                await prune.keep_latest(locked)
-            await reminders.leave_ours(locked, action)
-
-        if not self._reads_old:
-            await self._database.transact(remove_ours)
-        elif action == "delete":
-            await self._official.fetch("official_delete", thread.id, REMINDERS, reminder)
-        else:
-            await self._prune_old(thread.id, "keep_latest")
-            config = make_config(thread.id, REMINDERS, reminder)
-            await self._call_old("put_writes", config, [("", None)], "")
+                await self._side_for(standing).saver.aprune([thread.id])
 
     async def _read(
         self,
         config: RunnableConfig,
-        method: str,
+        read: Callable[[Side], Awaitable[T]],
         compare: Callable[[T, T, Codec], Sequence[str]],
         *,
         is_load: bool = False,
-        **arguments: object,
     ) -> T:
-        thread = self.new._scope.address(config).thread
-        is_in_step = await self._align(thread, checkpoint_id_of(config), is_load=is_load)
-        from_old = partial(self._call_old, method, config=_as_text(config), **arguments)
-        from_new = partial(getattr(self.new, f"a{method}"), config=config, **arguments)
-        answer: T = await (from_old if self._reads_old else from_new)()
+        thread = self._scope.address(config).thread
+        standing = self._standings.get(thread.key)
+        if standing is None or (is_load and not runs.is_inside_node(thread)):
+            standing = await self._check(thread, checkpoint_id_of(config))
+        answer = await read(self._side_for(standing))
 
-        async def compare_other() -> None:
-            other = await self._standby.call(from_new if self._reads_old else from_old)
-            old, new = (answer, other) if self._reads_old else (other, answer)
-            self._standby.note_differences(thread, compare(old, new, self.new._scope.codec))
+        async def compare_with_other() -> None:
+            answers = {self._read_side: answer, self._other_side: await read(self._other_side)}
+            parts = compare(answers[self._old_side], answers[self._new_side], self._scope.codec)
+            self._standby.note_differences(thread, parts)
 
-        if self.compare and is_in_step:
-            await self._tolerate(thread, compare_other())
+        if self.compare and standing in _MIRRORED:
+            await self._on_standby(thread, compare_with_other)
         return answer
 
-    async def _write(
+    async def _save(
         self,
         config: RunnableConfig,
-        to_old: Callable[[], Awaitable[T]],
-        to_new: Callable[[], Awaitable[T]],
+        serialize: Callable[[bool], Saving[T]],
+        first_id: str | None = None,
     ) -> T:
-        thread = self.new._scope.address(config).thread
-        await self._align(thread)
-        first, second = (to_old, to_new) if self._reads_old else (to_new, to_old)
+        """`serialize` is told whether our side stores a copy. `first_id` starts a thread."""
+        thread = self._scope.address(config).thread
+        standing = self._standings.get(thread.key)
+        side = self._side_for(standing)
+        saving = serialize(side is self._old_side)
+        # A first checkpoint for a thread that had some suggests that it has been deleted since.
+        if standing is None or (first_id and standing is Standing.IN_STEP):
+            standing = await self._check(thread)
+            if self._side_for(standing) is not side:
+                side = self._side_for(standing)
+                saving = serialize(side is self._old_side)
         try:
+            if standing is Standing.ABSENT or (first_id and standing is Standing.IN_STEP):
+                await self._on_standby(thread, partial(self._note_start, thread, first_id))
             # One after the other, so that the other side never holds what this one refused.
-            result = await first()
-            if self._is_in_step.get(thread.key):
-                await self._tolerate(thread, self._standby.call(second))
+            result = await side.save(saving)
+            if self._standings.get(thread.key) in _MIRRORED:
+                await self._on_standby(thread, partial(self._other_side.mirror, saving))
         except BaseException:
-            self._is_in_step[thread.key] = False
+            self._fall_out_of_step(thread)
             raise
         return result
 
-    async def _align(
-        self, thread: Thread, checkpoint_id: str | None = None, *, is_load: bool = False
-    ) -> bool:
-        """Check a thread when a run loads it, or on first sight. Return whether both agree."""
-        known = self._is_in_step.get(thread.key)
-        if known is not None and (not is_load or runs.is_inside_node(thread)):
-            return known
-        check = self._align_new if self._reads_old else self._align_old
-        is_in_step = self._is_in_step[thread.key] = await check(thread, checkpoint_id)
-        return is_in_step
+    async def _note_start(self, thread: Thread, first_id: str | None) -> None:
+        await records.remember(self._database, thread, first_id)
+        if self._standings.get(thread.key) is Standing.ABSENT:
+            self._standings[thread.key] = Standing.IN_STEP
 
-    async def _align_new(self, thread: Thread, checkpoint_id: str | None) -> bool:
-        pair = repair.Pair(self.new._scope, self._official, self._prune_old, reads_old=True)
+    def _side_for(self, standing: Standing | None) -> Side:
+        """The side that serves a thread."""
+        if standing is Standing.ORPHAN:
+            return self._old_side
+        if standing in (Standing.DELETED, Standing.FOREIGN):
+            return self._new_side
+        return self._read_side
 
-        async def check() -> None:
-            if not await repair.agree(pair, thread, checkpoint_id):
-                await repair.repair(pair, thread)
+    async def _check(self, thread: Thread, checkpoint_id: str | None = None) -> Standing:
+        standing = await self._checker.check(self._scope, thread, checkpoint_id)
+        if standing not in (*_MIRRORED, Standing.UNCHECKED):
+            self._standby.note_failure(thread, standing.value)
+        self._standings[thread.key] = standing
+        return standing
 
-        return await self._tolerate(thread, self._standby.call(check))
-
-    async def _align_old(self, thread: Thread, checkpoint_id: str | None) -> bool:
-        """Raises if the old saver may hold a part of the thread that could not be copied."""
-        official = Official(partial(self._standby.call, self._official.run))
-        prune_old: Any = partial(self._standby.call, self._prune_old)
-        pair = repair.Pair(self.new._scope, official, prune_old, reads_old=False)
-        is_ours_enough = False
+    async def _on_standby(self, thread: Thread, call: Callable[[], Awaitable[object]]) -> None:
         try:
-            try:
-                if await repair.agree(pair, thread, checkpoint_id):
-                    return True
-            except TransferError:
-                is_ours_enough = await threads.exists(pair.scope, thread)
-                raise
-            await repair.repair(pair, thread)
+            await self._standby.call(call)
         except TransferError as error:
             self._standby.note_failure(thread, error)
-            if is_ours_enough or isinstance(error, repair.BehindError):
-                return False
-            raise TransferError(
-                f"The old saver may hold thread {thread.id!r}, and it could not be copied. {error}"
-            ) from error
-        return True
+            self._fall_out_of_step(thread)
 
-    async def _tolerate(self, thread: Thread, call: Awaitable[object]) -> bool:
-        try:
-            await call
-        except TransferError as error:
-            self._standby.note_failure(thread, error)
-            self._is_in_step[thread.key] = False
-            return False
-        return True
-
-    async def _threads_of(self, config: RunnableConfig | None) -> AsyncIterator[Thread]:
-        scope, given = self.new._scope, (config or {}).get("configurable") or {}
-        if "thread_id" in given:
-            yield scope.thread(given["thread_id"])
-        elif not self._reads_old:
-            async for thread_id in self._official.thread_ids():
-                yield scope.thread(thread_id)
-
-    async def _prune_old(self, thread_id: str, strategy: str) -> None:
-        if strategy == "delete":
-            await self._call_old("delete_thread", thread_id)
-        else:
-            await self._call_old("prune", [thread_id], strategy=strategy)
-
-    async def _call_old(self, method: str, *args: object, **kwargs: object) -> Any:
-        if is_async(self.old):
-            return await getattr(self.old, f"a{method}")(*args, **kwargs)
-        return await asyncio.to_thread(getattr(self.old, method), *args, **kwargs)
+    def _fall_out_of_step(self, thread: Thread) -> None:
+        if self._standings.get(thread.key) in _MIRRORED:
+            self._standings[thread.key] = Standing.UNCHECKED
 
     get_tuple = blocking(aget_tuple)
     list = blocking_iterator(alist)
@@ -340,9 +333,34 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     prune = blocking(aprune)
 
 
+def _check_pair(
+    old: BaseCheckpointSaver[Any], new: BaseHeaderSaver, tenant_from: TenantFrom | None
+) -> None:
+    if not hasattr(old, "UPSERT_CHECKPOINT_WRITES_SQL") or "Shallow" in type(old).__name__:
+        raise InputTypeError("old must be a PostgresSaver or an AsyncPostgresSaver.")
+    if not isinstance(new, BaseHeaderSaver):
+        raise InputTypeError("new must be an AsyncHeaderSaver or a HeaderSaver.")
+    if getattr(old, "loop", new._database.loop) is not new._database.loop:
+        raise InvalidInputError(
+            "An AsyncPostgresSaver needs an AsyncHeaderSaver on the same event loop."
+        )
+    scope = new._scope
+    if scope.codec.cipher is None and hasattr(old.serde, "cipher") and old.serde is not new.serde:
+        raise InvalidInputError("old encrypts and new does not: give both the same serde.")
+    if scope.tenant == NO_TENANT:
+        if tenant_from is not None:
+            raise InvalidInputError("tenant_from needs a tenant's saver: new.for_tenant(name).")
+    elif not (tenant_from and (isinstance(tenant_from, str) or callable(tenant_from))):
+        raise InvalidInputError(
+            "The old saver has no tenants, so this one would be shown every tenant's threads. Pass "
+            "tenant_from: the metadata key that names a thread's tenant, or a function from a "
+            "thread's id to its tenant."
+        )
+
+
 def _as_text(config: RunnableConfig | None) -> Any:
     """The official saver passes a UUID or a number to PostgreSQL as it is, and fails."""
     given = (config or {}).get("configurable") or {}
-    if config is None or "thread_id" not in given:
+    if config is None or given.get("thread_id") is None:
         return config
     return {**config, "configurable": {**given, "thread_id": str(given["thread_id"])}}

@@ -14,13 +14,14 @@ logger = logging.getLogger(__name__)
 
 
 class Standby:
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str, timeout: float, *, cancels_late_calls: bool) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidInputError("timeout must be a positive number of seconds.")
         self.failures = 0
         self.differences = 0
         self._name = name
         self._timeout = timeout
+        self._cancels_late_calls = cancels_late_calls
         self._late: set[asyncio.Future[Any]] = set()
 
     async def call(self, work: Callable[..., Awaitable[T]], *args: object) -> T:
@@ -35,8 +36,7 @@ class Standby:
         task.add_done_callback(self._forget)
         if not (await asyncio.wait([task], timeout=self._timeout))[0]:
             self._late.add(task)
-            # Ours gives up by itself, and may be busy with a long repair. The official never does.
-            if self._name == "old":
+            if self._cancels_late_calls:
                 task.cancel()
             raise TransferError(f"The {self._name} saver did not answer in {self._timeout:g} s.")
         if error := task.exception():
@@ -48,9 +48,9 @@ class Standby:
         if not task.cancelled():
             task.exception()  # Else asyncio logs it, and it may quote state.
 
-    def note_failure(self, thread: Thread, error: Exception) -> None:
+    def note_failure(self, thread: Thread, reason: object) -> None:
         self.failures += 1
-        logger.warning("Thread %r is out of step until its next load. %s", thread.id, error)
+        logger.warning("Thread %r is out of step until its next load. %s", thread.id, reason)
 
     def note_differences(self, thread: Thread, parts: Sequence[str]) -> None:
         if parts:

@@ -3,24 +3,45 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .. import threads
 from ..database import Transaction
-from ..errors import DatabaseUnavailableError, HeaderSaverError, SchemaError, TransferError
-from ..keys import NO_TENANT, check_tenant
+from ..errors import (
+    DatabaseUnavailableError,
+    HeaderSaverError,
+    InvalidInputError,
+    SchemaError,
+    TransferError,
+)
+from ..keys import NO_TENANT, Thread, check_tenant
+from ..statements import as_json
 from ..store import Scope
-from . import exporting, importing, inventory, reminders
+from ..threads import Locked
+from . import exporting, importing, inventory, records, reminders, tenancy
+from .importing import MetadataFilter
+from .inventory import Inventory
 from .official import Official
+from .records import Fate
 
 _AT_ONCE = 3
 _ATTEMPTS = 3
+_COPIES_PER_PAGE = 500
+_UNFINISHED = (
+    "A delete or a prune has not reached both savers. Read the thread once through ShadowSaver, "
+    "which finishes it."
+)
 
 
 class Outcome(Struct, frozen=True):
-    thread_id: str
+    """What became of one thread."""
+
+    thread: Thread
+    result: Literal["in both", "deleted", "orphan", "kept", "nothing", "failed"]
+    """An orphan is a copy here whose original is gone. It can be deleted, or kept as our own."""
     copied: int = 0
     """How many checkpoints and pending writes."""
     official_bytes: int = 0
@@ -28,28 +49,73 @@ class Outcome(Struct, frozen=True):
     error: str | None = None
 
 
-def import_threads(
-    scope: Scope, official: Official, tenant_key: str | None = None
+class ImportOptions(Struct, frozen=True):
+    """The options of `checkpoint-headers import`."""
+
+    tenant_key: str | None = None
+    no_tenant: bool = False
+    orphans: Literal["keep", "drop"] | None = None
+    restore_deleted: bool = False
+    metadata_filter: MetadataFilter = field(default_factory=MetadataFilter)
+
+
+async def import_threads(
+    scope: Scope, official: Official, options: ImportOptions
 ) -> AsyncIterator[Outcome]:
-    return _each(official.thread_ids(), partial(_import_thread, scope, official, tenant_key))
+    """Copy the source's threads, and then settle our copies of those that it no longer has."""
+    is_told = scope.tenant != NO_TENANT or options.tenant_key is not None or options.no_tenant
+    if not is_told and await scope.store.database.fetch("any_shared_with_tenant"):
+        raise InvalidInputError(
+            "Tenants here have threads from the official saver, and a copy with no tenant would "
+            "outlive its tenant's delete. Pass --tenant-from KEY, --tenant NAME or --no-tenant."
+        )
+
+    async def import_to_its_tenant(thread: Thread) -> Outcome:
+        tenant = await _tenant_of(scope, official, options, thread)
+        return await import_one(Thread.named(tenant, thread.id))
+
+    async def import_one(thread: Thread) -> Outcome:
+        work = partial(_import, replace(scope, tenant=thread.tenant), official, options, thread)
+        return await scope.store.database.transact(work, waits_on_others=True)
+
+    in_source = (scope.thread(thread_id) async for thread_id in official.thread_ids())
+    async for outcome in _each(in_source, import_to_its_tenant):
+        yield outcome
+    tenant = scope.tenant if options.tenant_key is None else None
+    async for outcome in _each(_copies_not_in(official, scope, tenant), import_one):
+        yield outcome
 
 
 def export_threads(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
-    async def thread_ids() -> AsyncIterator[str]:
-        async for page in threads.scan(scope.store.database, scope.tenant):
-            for row in page:
-                yield row["thread_id"]
+    """Copy one tenant's threads, or those that have none."""
+    pages = threads.scan(scope.store.database, scope.tenant)
+    named = (threads.of_row(row) async for page in pages for row in page)
+    return _each(named, partial(_export_one, scope, official))
 
-    return _each(thread_ids(), partial(_export_thread, scope, official))
+
+def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
+    """Delete in the target the threads that were in both savers, and are gone here."""
+
+    async def gone() -> AsyncIterator[Thread]:
+        async for thread in records.removed_here(scope, official, scope.store.database.fetch):
+            if not await threads.exists(scope, thread):
+                yield thread
+
+    return _each(gone(), partial(_export_one, scope, official))
+
+
+async def _export_one(scope: Scope, official: Official, thread: Thread) -> Outcome:
+    work = partial(_export, scope, official, thread)
+    return await scope.store.database.transact(work, waits_on_others=True)
 
 
 async def _each(
-    thread_ids: AsyncIterator[str], copy: Callable[[str], Awaitable[Outcome]]
+    named: AsyncIterator[Thread], copy: Callable[[Thread], Awaitable[Outcome]]
 ) -> AsyncIterator[Outcome]:
-    async def attempt(thread_id: str) -> Outcome:
+    async def attempt(thread: Thread) -> Outcome:
         for _ in range(_ATTEMPTS):
             try:
-                return await copy(thread_id)
+                return await copy(thread)
             except (DatabaseUnavailableError, SchemaError):
                 raise
             except (HeaderSaverError, ValueError, TypeError, LookupError, AttributeError) as error:
@@ -57,12 +123,12 @@ async def _each(
                 failure = str(error) if isinstance(error, HeaderSaverError) else repr(error)
                 if not isinstance(error, importing.SourceChangedError):
                     break
-        return Outcome(thread_id, error=failure)
+        return Outcome(thread, "failed", error=failure)
 
     running: set[asyncio.Task[Outcome]] = set()
     try:
-        async for thread_id in thread_ids:
-            running.add(asyncio.create_task(attempt(thread_id)))
+        async for thread in named:
+            running.add(asyncio.create_task(attempt(thread)))
             if len(running) == _AT_ONCE:
                 done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 for outcome in await asyncio.gather(*done):
@@ -74,56 +140,114 @@ async def _each(
             task.cancel()
 
 
-async def _import_thread(
-    scope: Scope, official: Official, tenant_key: str | None, thread_id: str
+async def _tenant_of(
+    scope: Scope, official: Official, options: ImportOptions, thread: Thread
+) -> str:
+    if options.tenant_key is None:
+        return scope.tenant
+    names = await tenancy.named_in(official, thread.id, options.tenant_key) or set()
+    if not names:  # A shadow or an export may have known.
+        database = scope.store.database
+        for record in (await records.find(database, thread)).others:
+            names.update(row[0] for row in await database.fetch("tenant_of_key", record.thread_key))
+    if not names and options.no_tenant:
+        return NO_TENANT
+    if len(names) != 1:
+        raise TransferError(
+            f"Its metadata has {len(names)} values for {options.tenant_key!r}, not one."
+        )
+    return check_tenant(names.pop(), NO_TENANT)
+
+
+async def _copies_not_in(
+    official: Official, scope: Scope, tenant: str | None
+) -> AsyncIterator[Thread]:
+    """A tenant's mere copies, or with None everyone's, whose ids the official saver lacks."""
+    after = "0" * 32
+    while page := await scope.store.database.fetch("copies", after, tenant, _COPIES_PER_PAGE):
+        found = await official.fetch("official_absent", as_json([row["thread_id"] for row in page]))
+        absent = {thread_id for [thread_id] in found}
+        for row in page:
+            if row["thread_id"] in absent:
+                yield threads.of_row(row)
+        after = page[-1]["thread_key"]
+
+
+async def _import(
+    scope: Scope,
+    official: Official,
+    options: ImportOptions,
+    thread: Thread,
+    transaction: Transaction,
 ) -> Outcome:
-    if tenant_key is not None:
-        names = await official.fetch("official_tenants", thread_id, tenant_key)
-        if len(names) != 1:
-            raise TransferError(
-                f"Its metadata has {len(names)} values for {tenant_key!r}, not one."
-            )
-        scope = replace(scope, tenant=check_tenant(names[0][0], NO_TENANT))
-    thread = scope.thread(thread_id)
+    locked = await threads.claim(scope, transaction, thread)
+    if await reminders.ours(locked):
+        return Outcome(thread, "in both")  # The source still has what was removed here.
+    held = await inventory.take(locked, official)
+    found = await records.find(transaction, thread)
+    fate = Fate.LIVES if options.restore_deleted else found.fate_of(held.theirs)
+    if fate is Fate.WENT_ON:
+        raise TransferError(
+            "It was deleted here, and has gone on in the source since. Delete it there, or pass "
+            "--restore-deleted."
+        )
+    if fate is Fate.REMOVED:
+        await threads.drop_if_empty(locked, await locked.usage())
+        return Outcome(thread, "deleted")
 
-    async def copy(transaction: Transaction) -> Outcome:
-        locked = await threads.claim(scope, transaction, thread)
-        if locked.row["seq"] and await reminders.ours(locked):
-            return Outcome(thread_id)  # The source still has what was removed here.
+    # A shadow's reminder shows that the source removed it on purpose.
+    for_us = await reminders.theirs(official, thread) if not held.has_common_history else []
+    is_dropped = held.is_orphan and (bool(for_us) or options.orphans == "drop")
+    if is_dropped:
+        locked = await threads.empty(locked)
+        await records.forget(transaction, thread)
         held = await inventory.take(locked, official)
-        if held.ours and not held.has_common_history:
-            if not locked.row["is_copy"] and held.theirs and not held.is_trimmed:
-                raise TransferError("Another thread of this id exists here. Delete one of them.")
-            if locked.row["is_copy"] and reminders.asks(
-                await reminders.theirs(official, thread_id), "delete"
-            ):
-                locked = await threads.empty(locked)
-                held = await inventory.take(locked, official)
-        return await _measure(locked, official, await importing.copy_in(locked, official, held))
+    elif held.is_orphan and options.orphans is None:
+        return Outcome(thread, "orphan")
+    elif held.is_orphan and not held.theirs:
+        await transaction.fetch("set_is_copy", thread.key, False)
+        return Outcome(thread, "kept")
+    elif held.ours and reminders.asks(for_us, "delete"):
+        raise TransferError(_UNFINISHED)
+    elif held.is_orphan or held.are_unrelated:
+        raise TransferError("Another thread of this id exists here. Delete one of them.")
 
-    return await scope.store.database.transact(copy)
+    if not held.ours:
+        await tenancy.keep_one_copy(locked, official, found)
+    copied = await importing.copy_in(locked, official, held, options.metadata_filter)
+    return await _finish(locked, official, held, copied, was_deleted=is_dropped)
 
 
-async def _export_thread(scope: Scope, official: Official, thread_id: str) -> Outcome:
-    async def copy(transaction: Transaction) -> Outcome:
-        locked = await threads.lock(scope, transaction, scope.thread(thread_id))
-        if locked is None:
-            return Outcome(thread_id)
-        if await reminders.ours(locked) or await reminders.theirs(official, thread_id):
-            raise TransferError(
-                "A delete or a prune has not reached both savers. Read the thread once through "
-                "ShadowSaver, which finishes it."
-            )
+async def _export(
+    scope: Scope, official: Official, thread: Thread, transaction: Transaction
+) -> Outcome:
+    locked = await threads.claim(scope, transaction, thread)
+    if await reminders.ours(locked) or await reminders.theirs(official, thread):
+        raise TransferError(_UNFINISHED)
+    held = await inventory.take(locked, official)
+    found = await records.find(transaction, thread)
+    fate = found.fate_of(held.theirs) if held.theirs else Fate.LIVES
+    # The target can be any database, so times alone do not show that its thread is the same.
+    is_sure = fate is Fate.REMOVED and (found.own is None or found.own.is_of(held.theirs))
+    if is_sure:
+        await official.fetch("official_delete", thread.id)
         held = await inventory.take(locked, official)
-        if held.ours and held.theirs and not held.has_common_history and not held.is_trimmed:
-            raise TransferError("Another thread of this id exists there. Delete one of them.")
-        return await _measure(locked, official, await exporting.copy_out(locked, official, held))
+    elif fate is not Fate.LIVES:
+        raise TransferError("It was deleted here, and has changed there. Delete it there.")
+    if held.are_unrelated:
+        raise TransferError("Another thread of this id exists there. Delete one of them.")
+    copied = await exporting.copy_out(locked, official, held)
+    return await _finish(locked, official, held, copied, was_deleted=is_sure)
 
-    return await scope.store.database.transact(copy)
 
-
-async def _measure(locked: threads.Locked, official: Official, copied: int) -> Outcome:
-    [[official_bytes]] = await official.fetch("official_bytes", locked.thread.id)
+async def _finish(
+    locked: Locked, official: Official, held: Inventory, copied: int, *, was_deleted: bool
+) -> Outcome:
     usage = await locked.usage()
-    await threads.drop_if_empty(locked, usage)
-    return Outcome(locked.thread.id, copied, official_bytes, usage["bytes"] + usage["index_bytes"])
+    if not usage["bytes"]:
+        await threads.drop_if_empty(locked, usage)
+        return Outcome(locked.thread, "deleted" if was_deleted else "nothing")
+    await records.remember(locked.transaction, locked.thread, held.first_id)
+    [[official_bytes]] = await official.fetch("official_bytes", locked.thread.id)
+    our_bytes = usage["bytes"] + usage["index_bytes"]
+    return Outcome(locked.thread, "in both", copied, official_bytes, our_bytes)

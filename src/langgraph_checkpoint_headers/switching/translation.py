@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde import jsonplus
 from .. import packing
 from ..errors import TransferError
 from ..values import MSGPACK, Codec, Value
-from .official import Blob, Stored
+from .official import Stored, TaggedBytes
 
 _STOCK_TAGS = {"null", "bytes", "bytearray", "json", MSGPACK, "pickle"}
 _JS_SNAPSHOT = b'{"lc":2,"type":"delta_snapshot",'
@@ -22,7 +22,7 @@ _INT64 = range(-(2**63), 2**64)
 NOT_INLINE = object()
 
 
-def from_blob(blob: Blob, codec: Codec, *, is_snapshot: bool = False) -> Value:
+def from_blob(blob: TaggedBytes, codec: Codec, *, is_snapshot: bool = False) -> Value:
     tag, data = blob
     if codec.cipher is not None and "+" in tag:
         tag, cipher_name = tag.split("+", 1)
@@ -42,7 +42,7 @@ def _is_snapshot(tag: str, data: bytes) -> bool:
     return tag == "json" and data.startswith(_JS_SNAPSHOT)
 
 
-def to_blob(value: Value, codec: Codec) -> Blob:
+def to_blob(value: Value, codec: Codec) -> TaggedBytes:
     if codec.cipher is None:
         return value.tag, value.data
     cipher_name, data = codec.cipher.encrypt(value.data)

@@ -1,0 +1,116 @@
+"""The record that a thread is in both savers. It holds only hashes and times.
+
+A record outlives its thread, and then says when that was deleted or expired. So the official
+saver's copy is not taken for a thread that we lack. It also says which tenant an id belongs to.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import UTC, datetime
+from enum import Enum, auto
+from hashlib import sha256
+
+from msgspec import Struct
+
+from ..database import Row, Session
+from ..keys import NO_TENANT, Thread
+from ..store import Scope
+from .official import CheckpointKey, Indexed, Official
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class Fate(Enum):
+    """What a removal here means for the official saver's thread of that id."""
+
+    LIVES = auto()
+    """None touched it. It may have begun since, or not have been as idle as our copy."""
+    REMOVED = auto()
+    """All that it holds was deleted or expired."""
+    WENT_ON = auto()
+    """It was deleted, and has had checkpoints added since."""
+
+
+class Record(Struct, frozen=True):
+    thread_key: str
+    has_tenant: bool
+    deleted_at: datetime | None
+    expired_before: datetime | None
+    """If it expired: the threads that were last active before then were due."""
+    first_hash: bytes | None
+    """Of the id of its oldest checkpoint, when it was last copied."""
+    head_hash: bytes | None
+    """Of the id of its latest checkpoint, when it was deleted."""
+
+    def is_of(self, theirs: dict[CheckpointKey, Indexed]) -> bool:
+        """Whether the official saver's thread is beyond doubt this one."""
+        return any(_hash(each) in (self.first_hash, self.head_hash) for each in _roots(theirs))
+
+    def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
+        removed_at = max(filter(None, (self.deleted_at, self.expired_before)), default=None)
+        if removed_at is None:
+            return Fate.LIVES
+        roots, is_same = _roots(theirs), self.is_of(theirs)
+        # Only a prune could have taken the checkpoints that we would know it by.
+        is_whole = bool(roots) and theirs["", roots[0]].is_first
+        if is_whole and self.first_hash and not is_same:
+            return Fate.LIVES
+        moments = [each.moment or _LONG_AGO for each in theirs.values()] or [_LONG_AGO]
+        # The hash decides where a worker's clock is ahead of the server's.
+        if max(moments) <= removed_at or (roots and _hash(roots[-1]) == self.head_hash):
+            return Fate.REMOVED
+        if self.deleted_at and (is_same or min(moments) <= self.deleted_at):
+            return Fate.WENT_ON
+        return Fate.LIVES
+
+
+class Records(Struct, frozen=True):
+    """Of one thread id: the tenant's own, and those of other tenants."""
+
+    own: Record | None
+    others: list[Record]
+
+    def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
+        if self.own:
+            return self.own.fate_of(theirs)
+        # Another tenant's thread of this id may have come from another database.
+        fates = [each.fate_of(theirs) for each in self.others if each.is_of(theirs)]
+        return fates[0] if fates and Fate.LIVES not in fates else Fate.LIVES
+
+
+async def find(session: Session, thread: Thread) -> Records:
+    found = {
+        row[0]: Record(*row) for row in await session.fetch("shared_records", _hash(thread.id))
+    }
+    return Records(found.pop(thread.key, None), list(found.values()))
+
+
+async def remember(session: Session, thread: Thread, first_id: str | None) -> None:
+    """Note that the thread is in both savers, and that no removal is left to follow."""
+    first_hash = None if first_id is None else _hash(first_id)
+    has_tenant = thread.tenant != NO_TENANT
+    await session.fetch("remember_shared", thread.key, _hash(thread.id), has_tenant, first_hash)
+
+
+async def forget(session: Session, thread: Thread) -> None:
+    await session.fetch("forget_shared", thread.key)
+
+
+async def removed_here(
+    scope: Scope, official: Official, fetch: Callable[..., Awaitable[list[Row]]]
+) -> AsyncIterator[Thread]:
+    """The official saver's threads whose ids some tenant has deleted or expired here."""
+    if await fetch("any_removed"):
+        async for page in official.thread_id_pages():
+            by_hash = {_hash(thread_id): thread_id for thread_id in page}
+            for [id_hash] in await fetch("removed_among", list(by_hash)):
+                yield scope.thread(by_hash[id_hash])
+
+
+def _roots(theirs: dict[CheckpointKey, Indexed]) -> list[str]:
+    """The ids in the root namespace, oldest first."""
+    return [checkpoint_id for namespace, checkpoint_id in theirs if not namespace]
+
+
+def _hash(text: str) -> bytes:
+    # SHA-256, because the database must be able to work it out too.
+    return sha256(text.encode()).digest()[:16]

@@ -1,0 +1,87 @@
+"""Whose a thread of the official saver is. It has no tenants, and one thread for each id."""
+
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
+from msgspec.structs import replace
+
+from .. import threads
+from ..errors import InvalidInputError, TransferError
+from ..keys import NO_TENANT, Thread
+from ..threads import Locked
+from . import inventory, records, reminders
+from .official import Official
+from .records import Records
+
+TenantFrom = str | Callable[[str], object]
+"""The metadata key that names a thread's tenant, or a function from its id to its tenant."""
+
+
+class UnknownTenantError(TransferError):
+    """Nothing says whose the thread is, or it has been used by several tenants."""
+
+
+async def named_in(official: Official, thread_id: str, key: str) -> set[str] | None:
+    """The tenants that a thread's metadata names, or None if it has no checkpoint."""
+    found = await official.fetch("official_tenants", thread_id, key)
+    return {name for [name] in found if name is not None} if found else None
+
+
+async def may_use(
+    official: Official,
+    thread: Thread,
+    tenant_from: TenantFrom | None,
+    find_records: Callable[[], Awaitable[Records]],
+) -> bool:
+    """Whether the official saver's thread of this id is this tenant's, or free to become so."""
+    if tenant_from is None:
+        return True
+    if callable(tenant_from):
+        return str(tenant_from(thread.id)) == thread.tenant
+    names = await named_in(official, thread.id, tenant_from)
+    if names is None:  # The id is free, unless its last tenant's delete is still under way.
+        return not await reminders.await_another_tenant(official, thread)
+    if names == {thread.tenant}:
+        return True
+    if names and thread.tenant not in names:
+        return False
+    if not names:
+        found = await find_records()
+        if bool(found.own) != any(each.has_tenant for each in found.others):
+            return bool(found.own)
+    raise UnknownTenantError(
+        f"The old saver's thread {thread.id!r} has {len(names)} values for {tenant_from!r} in its "
+        "metadata, so its tenant is unknown. Give tenant_from a function of the thread's id."
+    )
+
+
+def with_tenant(
+    config: RunnableConfig, metadata: CheckpointMetadata, key: str, tenant: str
+) -> CheckpointMetadata:
+    """A put's metadata, made to name its tenant, so that the official saver's thread does."""
+    given = get_checkpoint_metadata(config, metadata).get(key)
+    if given is None:
+        return cast(CheckpointMetadata, {**metadata, key: tenant})
+    if str(given) != tenant:
+        raise InvalidInputError(
+            f"This saver is tenant {tenant!r}'s, but the run's {key!r} is {given!r}. "
+            "tenant_from must be the metadata key that holds the tenant's name."
+        )
+    return metadata
+
+
+async def keep_one_copy(locked: Locked, official: Official, found: Records) -> None:
+    """Refuse a thread that another tenant has. A mere copy with no tenant gives way."""
+    transaction = locked.transaction
+    for record in found.others:
+        for [tenant] in await transaction.fetch("tenant_of_key", record.thread_key):
+            scope = replace(locked.scope, tenant=tenant)
+            other = await threads.lock(scope, transaction, scope.thread(locked.thread.id))
+            if other is None or not (await inventory.take(other, official)).has_common_history:
+                continue
+            if tenant != NO_TENANT or not other.row["is_copy"]:
+                raise TransferError("It is here already, under another tenant or under none.")
+            await threads.delete_keys(transaction, [other.thread.key])
+            await records.forget(transaction, other.thread)
