@@ -108,7 +108,10 @@ async def _forget(
 
     async def forget(transaction: Transaction) -> list[Row]:
         arguments = as_texts(closed), idle_since, statuses, size
-        return await transaction.fetch("forget_threads", *arguments)
+        gone = await transaction.fetch("forget_threads", *arguments)
+        # As `delete_thread` does, or the official saver's copies would bring these threads back.
+        await transaction.fetch("mark_expired", [row["thread_key"].hex for row in gone], idle_since)
+        return gone
 
     async def attempt(smaller: int) -> list[Row]:
         nonlocal size
