@@ -1,7 +1,7 @@
 import argparse
 import asyncio
 
-from langgraph_checkpoint_headers.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
 from . import calls, commands, plot, resources, runs, scale
 from .harness import Bench

@@ -15,8 +15,8 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from rich.filesize import decimal
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
-from langgraph_checkpoint_headers.database import _keep_session
 from langgraph_checkpoint_headers.demo import corpus
+from langgraph_checkpoint_headers.postgres.database import _keep_session
 from tests.support.checkpoints import on, put
 
 from . import workloads as w

@@ -4,7 +4,7 @@ import asyncpg
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.keys import NO_TENANT, Thread
-from langgraph_checkpoint_headers.threads import TABLES
+from langgraph_checkpoint_headers.threads.locking import TABLES
 
 _OFFICIAL = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _OURS = ("threads", "headers", "blobs", "writes")

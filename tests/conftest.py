@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
-from langgraph_checkpoint_headers.embedded import DEFAULT_VERSION, throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import DEFAULT_VERSION, throwaway_postgres
 from tests.support.official import official_url, open_official
 
 settings.register_profile(
@@ -78,7 +78,7 @@ async def schema(url, empty_schema, pytestconfig):
     async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
         await saver.setup()
         if pytestconfig.getoption("--citus-url"):
-            from langgraph_checkpoint_headers.citus import distribute
+            from langgraph_checkpoint_headers.maintenance.citus import distribute
 
             await distribute(saver._database)
     return empty_schema

@@ -17,9 +17,10 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.types import Interrupt, Send
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver, schema
-from langgraph_checkpoint_headers.embedded import throwaway_postgres
-from langgraph_checkpoint_headers.metadata import searchable
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.postgres import schema
+from langgraph_checkpoint_headers.storage.metadata import searchable
 from tests.support import graphs
 from tests.support.checkpoints import encrypting, on, put
 from tests.support.graphs import play, thread

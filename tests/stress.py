@@ -18,13 +18,10 @@ from datetime import timedelta
 
 import asyncpg
 
-from langgraph_checkpoint_headers import (
-    AsyncHeaderSaver,
-    ThreadExistsError,
-    verifying,
-)
-from langgraph_checkpoint_headers.embedded import throwaway_postgres
-from langgraph_checkpoint_headers.statements import as_texts
+from langgraph_checkpoint_headers import AsyncHeaderSaver, ThreadExistsError
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.postgres.statements import as_texts
+from langgraph_checkpoint_headers.threads import verify
 from tests.support import graphs
 from tests.support.checkpoints import checkpoint, id_of, on, pages
 
@@ -183,7 +180,7 @@ async def stress(url, schema, seed, seconds, workers=4, server=None):
         assert latest.checkpoint["id"] == max(id for name, id in puts if name == PRUNED)
         for scoped in (saver, saver.for_tenant("expiring")):
             async for each in scoped.alist_threads():
-                await verifying.verify(scoped._scope, scoped._scope.thread(each.thread_id))
+                await verify.verify(scoped._scope, scoped._scope.thread(each.thread_id))
     return totals
 
 

@@ -4,14 +4,11 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from msgspec.structs import replace
 
-from langgraph_checkpoint_headers import (
-    CheckpointRemovedError,
-    ThreadConflictError,
-    failures,
-    folding,
-)
-from langgraph_checkpoint_headers.calls import PutCall, Request
+from langgraph_checkpoint_headers import CheckpointRemovedError, ThreadConflictError
+from langgraph_checkpoint_headers.calls import folding
+from langgraph_checkpoint_headers.calls.write_request import PutCall, Request
 from langgraph_checkpoint_headers.keys import Thread
+from langgraph_checkpoint_headers.postgres import driver_errors
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,
@@ -36,8 +33,8 @@ SUBGRAPH = on(checkpoint_ns="sub")
 @pytest.fixture
 def collisions(monkeypatch):
     """Each is an error in the server's log."""
-    seen, is_collision = [], failures.is_collision
-    monkeypatch.setattr(failures, "is_collision", lambda e: seen.append(e) or is_collision(e))
+    seen, is_collision = [], driver_errors.is_collision
+    monkeypatch.setattr(driver_errors, "is_collision", lambda e: seen.append(e) or is_collision(e))
     return seen
 
 

@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver, DatabaseError, citus
-from langgraph_checkpoint_headers.schema import REVISION
+from langgraph_checkpoint_headers import AsyncHeaderSaver, DatabaseError
+from langgraph_checkpoint_headers.maintenance import citus
+from langgraph_checkpoint_headers.postgres.schema import REVISION
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, grow, on, pages, put, values
 from tests.support.commands import ROOT, alembic, as_json, command

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from langgraph_checkpoint_headers import DecodingError
 from langgraph_checkpoint_headers.cli import arguments
 from langgraph_checkpoint_headers.cli.app import app
-from langgraph_checkpoint_headers.schema import REVISION
+from langgraph_checkpoint_headers.postgres.schema import REVISION
 from tests.support import graphs
 from tests.support.checkpoints import age, encrypting, grow, ids, on, put, values
 from tests.support.commands import as_json

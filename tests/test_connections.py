@@ -11,8 +11,8 @@ from langgraph_checkpoint_headers import (
     HeaderSaver,
     SchemaError,
     UsageError,
-    database,
 )
+from langgraph_checkpoint_headers.postgres import database
 from tests.support.checkpoints import on, put, values
 from tests.support.proxy import proxy_to, refuse
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaverError, InvalidInputError
-from langgraph_checkpoint_headers.embedded import server_user, throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import server_user, throwaway_postgres
 from tests.support.proxy import proxy_to, through
 
 SEEN = """

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from langgraph_checkpoint_headers import DamagedDataError, edits, groups, packing
-from langgraph_checkpoint_headers.groups import Plan
-from langgraph_checkpoint_headers.values import Value
+from langgraph_checkpoint_headers import DamagedDataError
+from langgraph_checkpoint_headers.storage import edits, groups
+from langgraph_checkpoint_headers.storage import envelope as packing
+from langgraph_checkpoint_headers.storage.groups import Plan
+from langgraph_checkpoint_headers.storage.values import Value
 from tests.support.checkpoints import encrypting, pages
 
 PAGES = pages(60)

@@ -17,7 +17,7 @@ from langgraph_checkpoint_headers import (
     InputTypeError,
     UsageError,
 )
-from langgraph_checkpoint_headers.embedded import free_port, throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import free_port, throwaway_postgres
 from tests.support import graphs
 from tests.support.checkpoints import grow, id_of, ids, listed, on, pages, put, row_counts, values
 from tests.support.commands import ROOT

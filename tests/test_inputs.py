@@ -24,7 +24,7 @@ from langgraph_checkpoint_headers import (
     UsageError,
     limits,
 )
-from langgraph_checkpoint_headers.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from langgraph_checkpoint_headers.keys import Thread
 from tests.support.checkpoints import checkpoint, id_of, ids, listed, on, put, row_counts, values
 from tests.support.commands import alembic, command

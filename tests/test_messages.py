@@ -19,8 +19,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from langgraph_checkpoint_headers import messages
-from langgraph_checkpoint_headers.values import Codec, Value
+from langgraph_checkpoint_headers.storage import fast_messages
+from langgraph_checkpoint_headers.storage.values import Codec, Value
 from tests.fuzz.targets import exactly
 from tests.support.checkpoints import on, put, values
 
@@ -118,13 +118,13 @@ def test_field_assigned_after_validation_reads_as_the_serializer_reads_it(messag
 
 
 def test_fast_path_is_on_for_the_installed_messages():
-    assert messages.suits(JsonPlusSerializer())
+    assert fast_messages.suits(JsonPlusSerializer())
 
 
 def test_fast_path_steps_aside_when_the_layout_changes(monkeypatch):
     fields = AIMessage.model_fields
     monkeypatch.setattr(AIMessage, "__pydantic_fields__", fields | {"new": fields["name"]})
-    assert not messages.layout_is_known()
+    assert not fast_messages.layout_is_known()
 
 
 def test_fast_path_steps_aside_for_a_subclass_of_the_serializer():

@@ -6,8 +6,8 @@ import asyncpg
 import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, SchemaError
-from langgraph_checkpoint_headers import schema as schemas
 from langgraph_checkpoint_headers.migrations import environment
+from langgraph_checkpoint_headers.postgres import schema as schemas
 from tests.support.checkpoints import on, put, values
 from tests.support.commands import alembic
 

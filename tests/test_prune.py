@@ -11,8 +11,8 @@ from langgraph_checkpoint_headers import (
     HeaderSaverError,
     Removed,
     ThreadExistsError,
-    trimming,
 )
+from langgraph_checkpoint_headers.prune import remove
 from tests.support import graphs
 from tests.support.checkpoints import (
     TABLES,
@@ -244,14 +244,14 @@ async def test_two_prunes_at_once_both_succeed(saver, other):
 
 async def test_put_that_waited_for_a_prune_is_stored_whole(saver, other, open_saver, monkeypatch):
     head = (await grow(saver, 5))[-1]
-    trim, waiting = trimming.trim, []
+    trim, waiting = remove.trim, []
 
     async def trim_while_a_put_waits(*arguments):
         waiting.append(asyncio.create_task(put(saver, head, {"log": pages(6)})))
         assert not (await asyncio.wait(waiting, timeout=0.2))[0]
         return await trim(*arguments)
 
-    monkeypatch.setattr(trimming, "trim", trim_while_a_put_waits)
+    monkeypatch.setattr(remove, "trim", trim_while_a_put_waits)
     await other.aprune(["t"])
     await waiting[0]
     async with open_saver() as fresh:

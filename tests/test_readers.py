@@ -5,7 +5,8 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from langgraph_checkpoint_headers import InputTypeError, InvalidInputError, directory
+from langgraph_checkpoint_headers import InputTypeError, InvalidInputError
+from langgraph_checkpoint_headers.threads import directory
 from tests.support import graphs
 from tests.support.checkpoints import age, grow, id_of, ids, listed, on, pages, put, values
 from tests.support.graphs import DURABILITIES, SCRIPTS, echo, log_of, play, thread, turns

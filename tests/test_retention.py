@@ -5,13 +5,9 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from langgraph_checkpoint_headers import (
-    AsyncHeaderSaver,
-    MaintenanceReport,
-    partitions,
-    retention,
-    threads,
-)
+from langgraph_checkpoint_headers import AsyncHeaderSaver, MaintenanceReport
+from langgraph_checkpoint_headers.maintenance import expiry, partitions
+from langgraph_checkpoint_headers.threads import locking
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, age, grow, on, pages, put, row_counts, values
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
@@ -57,13 +53,13 @@ async def test_unfinished_threads_are_spared_unless_asked_for(saver, sql):
 async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch):
     head = await put(saver, on(), {"n": 1})
     await age(sql, ["t"], 31)
-    expire = retention._expire
+    expire = expiry._expire
 
     async def wake_first(*arguments):
         await put(saver, head, {"n": 2})
         return await expire(*arguments)
 
-    monkeypatch.setattr(retention, "_expire", wake_first)
+    monkeypatch.setattr(expiry, "_expire", wake_first)
     assert (await saver.amaintain(ttl=TTL)).expired == []
     assert await values(saver, on()) == {"n": 2}
 
@@ -126,7 +122,7 @@ async def test_two_maintenances_at_once_both_succeed(saver, other, sql, neglecte
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(partitions, "create"), (partitions, "evacuate"), (threads, "lock"), (partitions, "drop")],
+    [(partitions, "create"), (partitions, "evacuate"), (locking, "lock"), (partitions, "drop")],
 )
 async def test_maintenance_is_safe_to_kill(saver, other, sql, neglected, monkeypatch, module, step):
     original = getattr(module, step)
@@ -266,7 +262,7 @@ async def test_many_threads_are_deleted_under_a_statement_timeout(impatient, sql
 
 
 async def test_expiry_goes_on_past_pages_with_no_idle_thread(saver, sql, monkeypatch):
-    monkeypatch.setattr(threads, "_KEYS_PER_PAGE", 2)
+    monkeypatch.setattr(locking, "_KEYS_PER_PAGE", 2)
     for number in range(20):
         await put(saver, on(number), {})
     await age(sql, ["3", "11", "17"], 31)

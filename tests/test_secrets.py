@@ -7,7 +7,8 @@ import pytest
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, SecretStr
 
-from langgraph_checkpoint_headers import DatabaseError, DecodingError, metadata
+from langgraph_checkpoint_headers import DatabaseError, DecodingError
+from langgraph_checkpoint_headers.storage import metadata
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, decoded_bytes, encrypting, on, put, row_counts, values
 from tests.support.commands import ROOT

@@ -1,6 +1,7 @@
 """A PostgreSQL checkpoint saver for LangGraph that stores what changed."""
 
-from .directory import ThreadSummary
+from .checkpoints.listing import CheckpointHeader
+from .checkpoints.progress import Progress
 from .errors import (
     CheckpointRemovedError,
     DamagedDataError,
@@ -17,13 +18,12 @@ from .errors import (
     TransferError,
     UsageError,
 )
-from .listing import CheckpointHeader
-from .progress import Progress
-from .retention import MaintenanceReport
-from .saver import AsyncHeaderSaver
+from .maintenance.expiry import MaintenanceReport
+from .savers.async_saver import AsyncHeaderSaver
+from .savers.sync_saver import HeaderSaver
 from .switching.shadow import ShadowSaver
-from .sync_saver import HeaderSaver
-from .threads import Removed
+from .threads.directory import ThreadSummary
+from .threads.locking import Removed
 
 __all__ = [
     "AsyncHeaderSaver",

@@ -7,8 +7,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from pydantic import BaseModel
 
-from langgraph_checkpoint_headers import DamagedDataError, DecodingError, edits, packing
-from langgraph_checkpoint_headers.values import Codec, Value
+from langgraph_checkpoint_headers import DamagedDataError, DecodingError
+from langgraph_checkpoint_headers.storage import edits, envelope
+from langgraph_checkpoint_headers.storage.values import Codec, Value
 
 STRICT = JsonPlusSerializer(allowed_msgpack_modules=None)
 CODEC = Codec(STRICT)
@@ -47,7 +48,7 @@ def edit(data):
         edits.apply(value, data)
     assert len(value) <= 300 + len(data)
     with suppress(DamagedDataError, DecodingError):
-        packing.unpack(packing.split(data, 1)[0], None)
+        envelope.unpack(envelope.split(data, 1)[0], None)
     old, new = data[: len(data) // 2] * 3, data * 2
     value = bytearray(old)
     edits.apply(value, edits.encode(edits.find(old, new)))
@@ -64,5 +65,5 @@ _SAMPLES = [
 ]
 SEEDS = {
     messages: [STRICT.dumps_typed(each)[1] for each in _SAMPLES],
-    edit: [edits.encode([(20, 30, b"abc"), (0, 5, b"")]), packing.pack(b"abc" * 100, None)],
+    edit: [edits.encode([(20, 30, b"abc"), (0, 5, b"")]), envelope.pack(b"abc" * 100, None)],
 }

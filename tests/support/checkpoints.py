@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_checkpoint_headers import packing
 from langgraph_checkpoint_headers.demo import corpus
+from langgraph_checkpoint_headers.storage import envelope as packing
 
 TABLES = ("threads", "headers", "blobs", "writes", "transcripts")
 _ids = itertools.count(1)

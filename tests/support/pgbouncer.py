@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from langgraph_checkpoint_headers.embedded import free_port, server_user
+from langgraph_checkpoint_headers.demo.embedded import free_port, server_user
 from tests.support.proxy import through
 
 

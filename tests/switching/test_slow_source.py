@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from langgraph_checkpoint_headers import ShadowSaver, database
+from langgraph_checkpoint_headers import ShadowSaver
+from langgraph_checkpoint_headers.postgres import database
 from langgraph_checkpoint_headers.switching.official import Official
 from tests.support.checkpoints import on, put, values
 

@@ -16,7 +16,7 @@ import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from langgraph_checkpoint_headers import HeaderSaver
-from langgraph_checkpoint_headers.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
 
 def unpack_tests(directory):

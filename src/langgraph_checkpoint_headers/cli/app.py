@@ -10,16 +10,10 @@ from typing import Annotated, Any
 import typer
 from msgspec import Struct
 
-from .. import connection, schema
-from ..conninfo import Target
-from ..errors import (
-    DatabaseError,
-    HeaderSaverError,
-    InputTypeError,
-    InvalidInputError,
-    SchemaError,
-)
-from ..saver import AsyncHeaderSaver
+from ..errors import DatabaseError, HeaderSaverError, InputTypeError, InvalidInputError, SchemaError
+from ..postgres import connection, schema
+from ..postgres.conninfo import Target
+from ..savers.async_saver import AsyncHeaderSaver
 from . import arguments
 from .output import Output, complain
 

@@ -23,7 +23,7 @@ def demo(
     with reporting_errors():
         try:
             from ..demo import tour
-            from ..embedded import throwaway_postgres
+            from ..demo.embedded import throwaway_postgres
         except ModuleNotFoundError as error:
             raise InvalidInputError(
                 f"The demo needs {error.name}. Install this package with its [demo] extra."

@@ -8,11 +8,13 @@ import typer
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot, _TranscriptRef
 
-from .. import directory, headers, overview
-from ..directory import Status
 from ..keys import make_config
-from ..metadata import searchable
-from ..saver import AsyncHeaderSaver
+from ..maintenance import status as overview
+from ..savers.async_saver import AsyncHeaderSaver
+from ..storage import headers
+from ..storage.metadata import searchable
+from ..threads import directory
+from ..threads.directory import Status
 from . import arguments
 from .app import FOUND_PROBLEMS, Session, command
 from .output import complain, size

@@ -8,12 +8,12 @@ import typer
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from .. import directory, threads
 from ..errors import InvalidInputError
 from ..switching import transfer
 from ..switching.importing import MetadataFilter
 from ..switching.official import Official
 from ..switching.transfer import ImportOptions, Outcome
+from ..threads import directory, locking
 from .app import FOUND_PROBLEMS, Session, check_reachable, command
 from .output import size, tracked
 from .sweeping import Failure, finish
@@ -97,7 +97,7 @@ async def export_threads(
         )
     await check_reachable(target)
     async with Official.connect(target) as official:
-        total = await threads.count(scope.store.database, None if all_tenants else scope.tenant)
+        total = await locking.count(scope.store.database, None if all_tenants else scope.tenant)
 
         async def outcomes() -> AsyncIterator[Outcome]:
             async for outcome in transfer.export_deletes(scope, official):

@@ -7,24 +7,16 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from .. import citus, directory, prune, rewriting, schema, verifying
-from ..errors import (
-    InvalidInputError,
-)
+from ..calls.scope import Scope
+from ..errors import InvalidInputError
 from ..keys import Thread
-from ..store import Scope
-from ..threads import Removed
-from .app import (
-    DryRun,
-    Json,
-    Schema,
-    Session,
-    Url,
-    app,
-    command,
-    reporting_errors,
-    run_in_session,
-)
+from ..maintenance import citus
+from ..postgres import schema
+from ..prune import policy
+from ..threads import directory, rewrite
+from ..threads import verify as verifying
+from ..threads.locking import Removed
+from .app import DryRun, Json, Schema, Session, Url, app, command, reporting_errors, run_in_session
 from .arguments import duration_option
 from .output import size
 from .sweeping import Sweep
@@ -107,14 +99,14 @@ async def prune_threads(
     dry_run: DryRun = False,
 ) -> int:
     """Remove the history of the named threads, or of all idle ones."""
-    prune.check_strategy(strategy)
+    policy.check_strategy(strategy)
     if bool(thread_ids) == (idle_for is not None):
         raise InvalidInputError("Either name the threads, or pass --idle-for.")
     if strategy != "keep_latest" and not thread_ids:
         raise InvalidInputError("To delete idle threads, use `checkpoint-headers maintain --ttl`.")
 
     async def prune_one(scope: Scope, thread: Thread) -> Removed:
-        return await prune.prune(scope, [thread.id], strategy, keep, older_than, dry_run)
+        return await policy.prune(scope, [thread.id], strategy, keep, older_than, dry_run)
 
     idle_since = await session.saver._database.time_ago(idle_for)
     sweep = Sweep(session, prune_one, thread_ids, idle_since)
@@ -152,7 +144,7 @@ async def rekey(
         raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
 
     async def rekey_one(scope: Scope, thread: Thread) -> tuple[str, bool]:
-        done = await rewriting.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
+        done = await rewrite.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
         return thread.tenant, done
 
     sweep = Sweep(session, rekey_one)

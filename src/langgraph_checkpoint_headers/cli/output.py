@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..metadata import searchable
+from ..storage.metadata import searchable
 
 T = TypeVar("T")
 

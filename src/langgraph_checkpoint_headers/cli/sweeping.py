@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import directory, threads
+from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Thread
-from ..store import Scope
+from ..threads import directory, locking
 from .app import FOUND_PROBLEMS, Session
 from .output import tracked
 
@@ -41,12 +41,12 @@ class Sweep(Generic[T]):
     async def results(self, label: str) -> AsyncIterator[T]:
         scope = self._session.saver._scope
         await directory.check_tenant_exists(scope)
-        total = len(self._thread_ids or ()) or await threads.count(
+        total = len(self._thread_ids or ()) or await locking.count(
             scope.store.database, self._session.tenant, self._idle_since
         )
         async for thread in tracked(self._threads(scope), label, total):
             try:
-                if self._thread_ids and not await threads.exists(scope, thread):
+                if self._thread_ids and not await locking.exists(scope, thread):
                     raise CheckpointRemovedError("There is no such thread.")
                 yield await self._job(replace(scope, tenant=thread.tenant), thread)
                 self.done += 1
@@ -60,10 +60,10 @@ class Sweep(Generic[T]):
         for thread_id in self._thread_ids or ():
             yield scope.thread(thread_id)
         if not self._thread_ids:
-            pages = threads.scan(scope.store.database, self._session.tenant, self._idle_since)
+            pages = locking.scan(scope.store.database, self._session.tenant, self._idle_since)
             async for page in pages:
                 for row in page:
-                    yield threads.of_row(row)
+                    yield locking.of_row(row)
 
 
 def finish(session: Session, totals: dict[str, object], failures: list[Failure]) -> int:

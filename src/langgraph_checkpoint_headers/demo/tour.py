@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 from rich.filesize import decimal as size
 
-from ..saver import AsyncHeaderSaver
+from ..savers.async_saver import AsyncHeaderSaver
 from . import agent
 
 

@@ -15,10 +15,10 @@ from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from .. import functions, schema
-from ..connection import connect_once
-from ..conninfo import Target
 from ..errors import HeaderSaverError, InvalidInputError
+from ..postgres import functions, schema
+from ..postgres.connection import connect_once
+from ..postgres.conninfo import Target
 
 # Alembic keeps the running migration in module globals.
 _alembic_lock = threading.Lock()

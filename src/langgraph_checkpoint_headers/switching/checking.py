@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from .. import threads
+from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Thread
-from ..store import Scope
+from ..threads import locking
 from . import records, repair, tenancy
 from .importing import MetadataFilter
 from .official import Official
@@ -121,7 +121,7 @@ class ReadingNew(Checker):
                 return Standing.FOREIGN
             standing = await repair.compare(pair, thread, checkpoint_id)
         except TransferError as error:
-            return self._go_on_if(await threads.exists(scope, thread), thread, error)
+            return self._go_on_if(await locking.exists(scope, thread), thread, error)
         try:
             return standing or await self._repair(pair, thread)
         except TransferError as error:

@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.serde.types import RESUME, _DeltaSnapshot
 
-from .. import metadata
-from ..values import Codec
+from ..storage import metadata
+from ..storage.values import Codec
 
 
 def in_tuples(old: CheckpointTuple | None, new: CheckpointTuple | None, codec: Codec) -> list[str]:

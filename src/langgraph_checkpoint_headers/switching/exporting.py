@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from .. import headers, listing, metadata, rewriting, rows
-from ..calls import Payload
+from ..calls import read_reply
+from ..calls.write_request import Payload
+from ..checkpoints import listing
+from ..checkpoints.get import Loaded
 from ..errors import TransferError
-from ..headers import EXTRAS, Header
-from ..reads import Loaded
-from ..statements import as_json
-from ..threads import Locked
-from ..values import Codec, Value
-from ..workload import PAGE_BYTES, pages
+from ..paging import PAGE_BYTES, pages
+from ..postgres.statements import as_json
+from ..storage import headers, metadata
+from ..storage.headers import EXTRAS, Header
+from ..storage.values import Codec, Value
+from ..threads import rewrite
+from ..threads.locking import Locked
 from . import translation
 from .inventory import Inventory
 from .official import Official, SlotKey
@@ -55,7 +58,7 @@ async def _copy_writes(
         listed = as_json(list(described.values()))
         await official.fetch("official_put_writes", locked.thread.id, listed, payload.joined())
 
-    async for row in rewriting.writes_of(locked, None if wanted else []):
+    async for row in rewrite.writes_of(locked, None if wanted else []):
         task = row.writes
         for slot in task.slots:
             key = task.namespace, row.checkpoint_id, task.task_id, slot.index
@@ -78,7 +81,7 @@ async def _copy_checkpoints(
     blobs: dict[_BlobKey, Value] = {}
     for loaded in page:
         header = loaded.header
-        with rows.Reading(rows.address_of(locked.thread, header), "the metadata"):
+        with read_reply.Reading(read_reply.address_of(locked.thread, header), "the metadata"):
             fields, given = headers.decode_body(header.body, codec)
         inline: dict[str, object] = {}
         for name, held in loaded.state.channels.items():

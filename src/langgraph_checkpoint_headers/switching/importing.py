@@ -8,17 +8,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from .. import calls, headers, listing, metadata, rewriting
-from ..calls import Request
+from ..calls import write_request
+from ..calls.write_request import Request
+from ..checkpoints import listing
 from ..errors import TransferError
-from ..groups import Plan, State
-from ..headers import EXTRAS, Header
 from ..keys import check_checkpoint_id, namespace_key, random_token, run_key
-from ..tasks import Slot, TaskWrites
-from ..threads import Locked
-from ..triggers import has_work_left
-from ..values import Codec, Value
-from ..workload import in_thread_if_heavy
+from ..paging import in_thread_if_heavy
+from ..storage import headers, metadata
+from ..storage.groups import Plan, State
+from ..storage.headers import EXTRAS, Header
+from ..storage.pending_writes import Slot, TaskWrites
+from ..storage.values import Codec, Value
+from ..storage.work_left import has_work_left
+from ..threads import rewrite
+from ..threads.locking import Locked
 from . import inventory, translation
 from .inventory import Inventory, digest
 from .official import CheckpointKey, Official, SlotKey, Stored, StoredWrite
@@ -106,7 +109,7 @@ class _Encoder:
             namespace, namespace_key(namespace), check_checkpoint_id(checkpoint_id),
             stored.parent_id, random_token(), state.group_id, state.manifest, None, body,
         )  # fmt: skip
-        call, sealed = calls.put_call(header, metadata.searchable(kept))
+        call, sealed = write_request.put_call(header, metadata.searchable(kept))
         call.run_key, call.has_work = run_key(kept.get("run_id")), has_work
         call.predates_v4 = headers.predates_v4(fields)
         return Request(call, sealed, blobs)
@@ -121,7 +124,9 @@ def _writes_request(task: list[StoredWrite], codec: Codec, written: dict[SlotKey
     last = task[-1]
     namespace, checkpoint_id = last.checkpoint
     writes = TaskWrites(namespace, last.task_id, last.task_path, slots)
-    return calls.writes_request(namespace_key(namespace), checkpoint_id, writes, codec.cipher)
+    return write_request.writes_request(
+        namespace_key(namespace), checkpoint_id, writes, codec.cipher
+    )
 
 
 async def _store(
@@ -144,7 +149,7 @@ async def _verify(
     written: dict[SlotKey, int],
 ) -> None:
     """Read back what was stored, before it is committed."""
-    stored = [h for h in await rewriting.headers_of(locked) if (h.namespace, h.id) in expected]
+    stored = [h for h in await rewrite.headers_of(locked) if (h.namespace, h.id) in expected]
     found = {}
     async for loaded in listing.load_all(locked.scope, locked.transaction, locked.thread, stored):
         header = loaded.header

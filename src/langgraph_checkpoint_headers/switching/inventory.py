@@ -7,11 +7,12 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_intdigest
 
-from .. import headers, rewriting
-from ..headers import Header
-from ..tasks import Slot
-from ..threads import Locked
-from ..values import Value
+from ..storage import headers
+from ..storage.headers import Header
+from ..storage.pending_writes import Slot
+from ..storage.values import Value
+from ..threads import rewrite
+from ..threads.locking import Locked
 from . import translation
 from .official import CheckpointKey, Indexed, Official, SlotKey
 
@@ -114,7 +115,7 @@ async def take(locked: Locked, official: Official) -> Inventory:
     our_slots: dict[SlotKey, list[int]] = {}
     their_specials = {}
     if locked.row["seq"]:
-        ours = {(each.namespace, each.id): each for each in await rewriting.headers_of(locked)}
+        ours = {(each.namespace, each.id): each for each in await rewrite.headers_of(locked)}
         our_slots = await slot_digests(locked)
         shared = {k: size for k, size in their_sizes.items() if k[3] < 0 and k in our_slots}
         async for page in official.writes(thread_id, shared):
@@ -128,7 +129,7 @@ async def take(locked: Locked, official: Official) -> Inventory:
 
 async def slot_digests(locked: Locked) -> dict[SlotKey, list[int]]:
     digests = defaultdict(list)
-    async for row in rewriting.writes_of(locked):
+    async for row in rewrite.writes_of(locked):
         task = row.writes
         for slot in task.slots:
             digests[task.namespace, row.checkpoint_id, task.task_id, slot.index].append(

@@ -16,9 +16,9 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
 )
 
+from ..calls.scope import Scope
+from ..checkpoints.put import Put, PutWrites
 from ..errors import HeaderSaverError
-from ..store import Scope
-from ..writes import Put, PutWrites
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

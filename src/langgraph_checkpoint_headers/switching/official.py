@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from .. import schema
-from ..database import DEFAULT_DEADLINE, Database, open_pool
 from ..errors import SchemaError
-from ..statements import as_json, statement
-from ..tasks import Slot
-from ..workload import pages
+from ..paging import pages
+from ..postgres import schema
+from ..postgres.database import DEFAULT_DEADLINE, Database, open_pool
+from ..postgres.statements import as_json, statement
+from ..storage.pending_writes import Slot
 
 CheckpointKey = tuple[str, str]
 """A namespace and a checkpoint id."""

@@ -11,9 +11,9 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from ..database import Row, Session
+from ..calls.scope import Scope
 from ..keys import NO_TENANT, Thread
-from ..store import Scope
+from ..postgres.database import Row, Session
 from .official import CheckpointKey, Indexed, Official
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)

@@ -8,11 +8,11 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
-from .. import calls
+from ..calls import write_request
 from ..keys import Thread, namespace_key
-from ..statements import as_json
-from ..tasks import Slot, TaskWrites
-from ..threads import Locked
+from ..postgres.statements import as_json
+from ..storage.pending_writes import Slot, TaskWrites
+from ..threads.locking import Locked
 from .inventory import REMINDERS
 from .official import Official
 
@@ -31,7 +31,7 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 async def leave_ours(locked: Locked, action: Action) -> None:
     writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
-    request = calls.writes_request(KEY, new_id(action, locked.thread), writes, None)
+    request = write_request.writes_request(KEY, new_id(action, locked.thread), writes, None)
     request.call.at = locked.row["updated_at"]  # It is no activity.
     await locked.write([request])
 

@@ -9,19 +9,21 @@ import msgspec
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from msgspec import Struct
 
-from .. import prune, tasks, threads
-from ..database import Transaction
+from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Thread
-from ..store import Scope
-from ..threads import Locked
+from ..postgres.database import Transaction
+from ..prune import policy
+from ..storage import pending_writes
+from ..threads import locking
+from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy, translation
 from .importing import MetadataFilter
 from .inventory import REMINDERS, Inventory, digest
 from .official import Official
 from .records import Fate
 
-_SPECIAL_CHANNELS = tasks.channel_mask(WRITES_IDX_MAP)
+_SPECIAL_CHANNELS = pending_writes.channel_mask(WRITES_IDX_MAP)
 
 
 class Standing(Enum):
@@ -72,7 +74,7 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
             recent, _SPECIAL_CHANNELS,
         )  # fmt: skip
         for hung_on, stored in map(msgspec.json.decode, calls):
-            call = tasks.unseal(base64.b64decode(stored), codec.cipher)
+            call = pending_writes.unseal(base64.b64decode(stored), codec.cipher)
             for slot in call.slots:
                 if slot.index < 0:
                     specials[call.namespace, hung_on, call.task_id, slot.index] = digest(slot)
@@ -100,7 +102,7 @@ async def _repair_locked(
     pair: Pair, thread: Thread, transaction: Transaction
 ) -> tuple[Standing | BehindError, list[str]]:
     """Return the outcome, and the official saver's reminders that we have followed."""
-    locked = await threads.claim(pair.scope, transaction, thread)
+    locked = await locking.claim(pair.scope, transaction, thread)
     await _remove_in_old(pair, locked)
     for_us = await reminders.theirs(pair.official, thread)
     locked = await _remove_in_new(pair, locked, for_us)
@@ -110,7 +112,7 @@ async def _repair_locked(
     except BehindError as error:
         outcome = error  # What was copied to our side is still worth committing.
     usage = await locked.usage()
-    await threads.drop_if_empty(locked, usage)
+    await locking.drop_if_empty(locked, usage)
     if outcome is Standing.IN_STEP and not usage["bytes"]:
         await records.forget(transaction, thread)
         outcome = Standing.ABSENT
@@ -137,17 +139,17 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
     if not for_us:
         return locked
     if reminders.asks(for_us, "delete"):
-        locked = await threads.empty(locked)
+        locked = await locking.empty(locked)
         await records.forget(locked.transaction, locked.thread)
         return locked
     # The prune may have taken every checkpoint that we have, and what it left is copied next.
     held = await inventory.take(locked, pair.official)
     if held.is_orphan and held.theirs:
-        locked = await threads.empty(locked)
+        locked = await locking.empty(locked)
         await records.forget(locked.transaction, locked.thread)
         return locked
-    await prune.keep_latest(locked)
-    return await threads.claim(pair.scope, locked.transaction, locked.thread)
+    await policy.keep_latest(locked)
+    return await locking.claim(pair.scope, locked.transaction, locked.thread)
 
 
 async def _exchange(pair: Pair, locked: Locked) -> Standing:

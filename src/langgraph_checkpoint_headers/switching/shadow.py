@@ -17,15 +17,16 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from .. import prune, runs
-from ..blocking import blocking, blocking_iterator
-from ..database import Database
+from ..calls import runs
+from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError, TransferError
-from ..interface import BaseHeaderSaver
 from ..keys import NO_TENANT, Thread, checkpoint_id_of
 from ..limits import check_names
-from ..store import Scope
-from ..values import Codec
+from ..postgres.database import Database
+from ..prune import policy
+from ..savers.base import BaseHeaderSaver
+from ..savers.sync_bridge import blocking, blocking_iterator
+from ..storage.values import Codec
 from . import comparing, records, tenancy
 from .checking import ReadingNew, ReadingOld
 from .mirroring import Saving, SavingCheckpoint, SavingWrites
@@ -230,7 +231,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep only each thread's latest checkpoints, or with `strategy="delete"` nothing."""
         named = [self._scope.thread(each) for each in check_names("thread_ids", thread_ids)]
-        prune.check_strategy(strategy)
+        policy.check_strategy(strategy)
         for thread in named:
             if strategy != "keep_latest":
                 await self.adelete_thread(thread.id)

@@ -7,10 +7,11 @@ from typing import Any, Protocol, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, DeltaChannelHistory
 
-from .. import prune, threads
-from ..database import Transaction
-from ..interface import BaseHeaderSaver
 from ..keys import Thread
+from ..postgres.database import Transaction
+from ..prune import policy
+from ..savers.base import BaseHeaderSaver
+from ..threads import locking
 from . import reminders
 from .inventory import REMINDERS
 from .mirroring import Saving
@@ -85,11 +86,11 @@ class NewSide:
         scope = self.saver._scope
 
         async def remove_locked(transaction: Transaction) -> None:
-            locked = await threads.claim(scope, transaction, thread)
+            locked = await locking.claim(scope, transaction, thread)
             if action == "delete":
-                locked = await threads.empty(locked)
+                locked = await locking.empty(locked)
             else:
-                await prune.keep_latest(locked)
+                await policy.keep_latest(locked)
             await reminders.leave_ours(locked, action)
 
         await scope.store.database.transact(remove_locked)

@@ -7,10 +7,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
 from msgspec.structs import replace
 
-from .. import threads
 from ..errors import InvalidInputError, TransferError
 from ..keys import NO_TENANT, Thread
-from ..threads import Locked
+from ..threads import locking
+from ..threads.locking import Locked
 from . import inventory, records, reminders
 from .official import Official
 from .records import Records
@@ -78,10 +78,10 @@ async def keep_one_copy(locked: Locked, official: Official, found: Records) -> N
     for record in found.others:
         for [tenant] in await transaction.fetch("tenant_of_key", record.thread_key):
             scope = replace(locked.scope, tenant=tenant)
-            other = await threads.lock(scope, transaction, scope.thread(locked.thread.id))
+            other = await locking.lock(scope, transaction, scope.thread(locked.thread.id))
             if other is None or not (await inventory.take(other, official)).has_common_history:
                 continue
             if tenant != NO_TENANT or not other.row["is_copy"]:
                 raise TransferError("It is here already, under another tenant or under none.")
-            await threads.delete_keys(transaction, [other.thread.key])
+            await locking.delete_keys(transaction, [other.thread.key])
             await records.forget(transaction, other.thread)

@@ -8,8 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from .. import threads
-from ..database import Transaction
+from ..calls.scope import Scope
 from ..errors import (
     DatabaseUnavailableError,
     HeaderSaverError,
@@ -18,9 +17,10 @@ from ..errors import (
     TransferError,
 )
 from ..keys import NO_TENANT, Thread, check_tenant
-from ..statements import as_json
-from ..store import Scope
-from ..threads import Locked
+from ..postgres.database import Transaction
+from ..postgres.statements import as_json
+from ..threads import locking
+from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy
 from .importing import MetadataFilter
 from .inventory import Inventory
@@ -88,8 +88,8 @@ async def import_threads(
 
 def export_threads(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
     """Copy one tenant's threads, or those that have none."""
-    pages = threads.scan(scope.store.database, scope.tenant)
-    named = (threads.of_row(row) async for page in pages for row in page)
+    pages = locking.scan(scope.store.database, scope.tenant)
+    named = (locking.of_row(row) async for page in pages for row in page)
     return _each(named, partial(_export_one, scope, official))
 
 
@@ -98,7 +98,7 @@ def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
 
     async def gone() -> AsyncIterator[Thread]:
         async for thread in records.removed_here(scope, official, scope.store.database.fetch):
-            if not await threads.exists(scope, thread):
+            if not await locking.exists(scope, thread):
                 yield thread
 
     return _each(gone(), partial(_export_one, scope, official))
@@ -169,7 +169,7 @@ async def _copies_not_in(
         absent = {thread_id for [thread_id] in found}
         for row in page:
             if row["thread_id"] in absent:
-                yield threads.of_row(row)
+                yield locking.of_row(row)
         after = page[-1]["thread_key"]
 
 
@@ -180,7 +180,7 @@ async def _import(
     thread: Thread,
     transaction: Transaction,
 ) -> Outcome:
-    locked = await threads.claim(scope, transaction, thread)
+    locked = await locking.claim(scope, transaction, thread)
     if await reminders.ours(locked):
         return Outcome(thread, "in both")  # The source still has what was removed here.
     held = await inventory.take(locked, official)
@@ -192,14 +192,14 @@ async def _import(
             "--restore-deleted."
         )
     if fate is Fate.REMOVED:
-        await threads.drop_if_empty(locked, await locked.usage())
+        await locking.drop_if_empty(locked, await locked.usage())
         return Outcome(thread, "deleted")
 
     # A shadow's reminder shows that the source removed it on purpose.
     for_us = await reminders.theirs(official, thread) if not held.has_common_history else []
     is_dropped = held.is_orphan and (bool(for_us) or options.orphans == "drop")
     if is_dropped:
-        locked = await threads.empty(locked)
+        locked = await locking.empty(locked)
         await records.forget(transaction, thread)
         held = await inventory.take(locked, official)
     elif held.is_orphan and options.orphans is None:
@@ -221,7 +221,7 @@ async def _import(
 async def _export(
     scope: Scope, official: Official, thread: Thread, transaction: Transaction
 ) -> Outcome:
-    locked = await threads.claim(scope, transaction, thread)
+    locked = await locking.claim(scope, transaction, thread)
     if await reminders.ours(locked) or await reminders.theirs(official, thread):
         raise TransferError(_UNFINISHED)
     held = await inventory.take(locked, official)
@@ -245,7 +245,7 @@ async def _finish(
 ) -> Outcome:
     usage = await locked.usage()
     if not usage["bytes"]:
-        await threads.drop_if_empty(locked, usage)
+        await locking.drop_if_empty(locked, usage)
         return Outcome(locked.thread, "deleted" if was_deleted else "nothing")
     await records.remember(locked.transaction, locked.thread, held.first_id)
     [[official_bytes]] = await official.fetch("official_bytes", locked.thread.id)

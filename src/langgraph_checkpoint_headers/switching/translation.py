@@ -6,9 +6,9 @@ import msgspec
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
 
-from .. import packing
 from ..errors import TransferError
-from ..values import MSGPACK, Codec, Value
+from ..storage import envelope
+from ..storage.values import MSGPACK, Codec, Value
 from .official import Stored, TaggedBytes
 
 _STOCK_TAGS = {"null", "bytes", "bytearray", "json", MSGPACK, "pickle"}
@@ -26,7 +26,7 @@ def from_blob(blob: TaggedBytes, codec: Codec, *, is_snapshot: bool = False) -> 
     tag, data = blob
     if codec.cipher is not None and "+" in tag:
         tag, cipher_name = tag.split("+", 1)
-        data = packing.decrypt(codec.cipher, cipher_name, data)
+        data = envelope.decrypt(codec.cipher, cipher_name, data)
     if tag not in _STOCK_TAGS and _is_stock(codec):
         raise TransferError(
             f"It holds values of type {blob[0]!r}, so it is encrypted or has a serializer of its "

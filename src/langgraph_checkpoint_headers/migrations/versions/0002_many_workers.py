@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from langgraph_checkpoint_headers import functions
 from langgraph_checkpoint_headers.migrations.environment import execute, execute_file
+from langgraph_checkpoint_headers.postgres import functions
 
 revision = "0002"
 down_revision = "0001"

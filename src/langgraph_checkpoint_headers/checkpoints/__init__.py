@@ -1,0 +1,1 @@
+"""Putting and getting checkpoints, and the readers that are built on that."""

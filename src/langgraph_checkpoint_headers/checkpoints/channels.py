@@ -1,0 +1,134 @@
+"""Reads some channels of a checkpoint, and leaves the rest in the database."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.types import _TranscriptRef
+from msgspec.structs import replace
+
+from ..calls.read_reply import address_of
+from ..calls.scope import Scope
+from ..errors import CheckpointRemovedError, InvalidInputError
+from ..keys import Address, make_config, namespace_key
+from ..limits import check_names, check_text
+from ..postgres.statements import as_texts
+from ..storage import headers
+from ..storage.headers import EXTRAS
+from . import delta_history, get, transcripts
+from .get import Loaded
+
+Specs = Mapping[str, Any]
+_ATTEMPTS = 5
+
+
+async def get_channels(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    address: Address,
+    names: Iterable[str],
+    specs: Specs | None,
+) -> dict[str, Any]:
+    wanted = check_names("The channels' names", names)
+    return (await read(scope, saver, address, wanted, specs))[1]
+
+
+async def read(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    address: Address,
+    names: list[str],
+    specs: Specs | None,
+) -> tuple[Loaded | None, dict[str, Any]]:
+    attempts = 1 if address.checkpoint_id else _ATTEMPTS
+    while True:
+        loaded = await load(scope, address, names)
+        try:
+            return loaded, await _values(scope, saver, loaded, names, specs) if loaded else {}
+        except CheckpointRemovedError:
+            # The thread went on and was pruned between two reads, so there is a newer latest.
+            if not (attempts := attempts - 1):
+                raise
+
+
+async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | None:
+    """A subgraph's name, with no task id, stands for its latest call."""
+    for name in names:
+        check_text("A channel's name", name)
+    loaded = await get.load(scope, address, names)
+    is_name = address.namespace and ":" not in address.namespace
+    if loaded is None and is_name:
+        namespace = await _ask(scope, address, "latest_call", address.namespace)
+        if namespace:
+            call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
+            loaded = await get.load(scope, call, names)
+    if loaded is not None and loaded.header.serves is not None:
+        raise get.removed(address)
+    return loaded
+
+
+async def _ask(scope: Scope, address: Address, question: str, argument: object) -> Any:
+    """The one value that a statement finds in the thread's partition. None if it has none."""
+    database, key = scope.store.database, address.thread.key
+    while facts := await database.fetch("thread_facts", key):
+        found = await database.fetch(question, key, facts[0]["partition_key"], argument)
+        if found:  # Else the thread has just moved.
+            return found[0][0]
+    return None
+
+
+async def _values(
+    scope: Scope,
+    saver: BaseCheckpointSaver[Any],
+    loaded: Loaded,
+    names: list[str],
+    specs: Specs | None,
+) -> dict[str, Any]:
+    header = loaded.header
+    address = address_of(loaded.rows.thread, header)
+    stored = [name for name in names if name in header.manifest and name != EXTRAS]
+    values = get.to_values(address, loaded.state, stored, scope.codec)
+    for name, value in values.items():
+        if isinstance(value, _TranscriptRef):
+            transcript = await transcripts.read(scope, address, value)
+            values[name] = [entry.value for entry in transcript.entries]
+    snapshots = [name for name in stored if header.manifest[name].is_snapshot]
+    if len(stored) == len(names) and not snapshots:
+        return values
+
+    fields, metadata = headers.decode_body(header.body)
+    unvalued = [
+        name for name in headers.unvalued_channels(fields, header.manifest) if name in names
+    ]
+    counted = [name for name in headers.counted_channels(metadata) if name in names]
+    given = {name: specs[name] for name in (*snapshots, *unvalued) if specs and name in specs}
+    for name in dict.fromkeys((*snapshots, *counted, *unvalued)):
+        if name not in (specs or ()) and (
+            name in snapshots or name in counted or await _is_replayed(scope, address, name)
+        ):
+            raise InvalidInputError(
+                f"{name!r} is a DeltaChannel, and only its reducer can rebuild it. "
+                "Pass channels=graph.channels."
+            )
+    if given:
+        # Whoever has a graph's channels has langgraph, which the saver itself does not need.
+        from langgraph.pregel._checkpoint import achannels_from_checkpoint
+
+        config = make_config(address.thread.id, header.namespace, header.id)
+        checkpoint = cast(Any, fields | {"channel_values": values})
+        rebuilt, _ = await achannels_from_checkpoint(given, checkpoint, saver=saver, config=config)
+        values |= {name: each.get() for name, each in rebuilt.items() if each.is_available()}
+    return values
+
+
+async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
+    """Tell a `DeltaChannel` that this checkpoint does not name from a channel that was cleared."""
+    walked = await delta_history.walk(scope, address, [name])
+    if name in walked.seeds:
+        return walked.seeds[name][1].link.is_snapshot
+    if not walked.histories[name]["writes"]:
+        return False
+    first = await get.load(scope, replace(address, checkpoint_id=walked.last_id), [])
+    if first is not None and headers.is_stub(headers.decode_body(first.header.body)[1]):
+        return True
+    return name in (await _ask(scope, address, "delta_names", as_texts([address.ns_key])) or ())

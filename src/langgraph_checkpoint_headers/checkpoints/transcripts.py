@@ -1,0 +1,120 @@
+"""Transcripts: the append-only entries behind a `TranscriptChannel`."""
+
+from collections.abc import Collection, Mapping
+
+import msgspec
+from langgraph.checkpoint.serde.base import CipherProtocol
+from langgraph.checkpoint.serde.types import (
+    _Transcript,
+    _TranscriptEntry,
+    _TranscriptRef,
+    _TranscriptWrite,
+)
+from msgspec import Struct
+
+from ..calls import read_reply
+from ..calls.scope import Scope
+from ..calls.write_request import Entry
+from ..errors import CheckpointRemovedError, InvalidInputError
+from ..keys import Address
+from ..limits import MAX_KEY_BYTES, check_text
+from ..storage import envelope
+from ..storage.values import Codec, Value
+
+_decode = msgspec.msgpack.Decoder(tuple[str, bytes]).decode
+
+
+class Append(Struct):
+    """One channel's write, as `check_transcripts.sql` reads it."""
+
+    channel: str
+    id: str
+    base: int
+    head: int
+    parent_id: str | None
+    fork_seq: int | None
+    is_carried: bool
+    message_ids: list[str]
+
+
+def serialize(
+    given: Mapping[str, _TranscriptWrite | _TranscriptRef], changed: Collection[str], codec: Codec
+) -> list[tuple[Append, list[Value]]]:
+    """Check the rules that need no stored row, and serialize the new entries."""
+    appends: dict[str, tuple[Append, list[Value]]] = {}
+    for channel, value in given.items():
+        write = value
+        if not isinstance(write, _TranscriptWrite):
+            write = _TranscriptWrite(value.transcript_id, value.head, value.head)
+        name, base, head, entries, parent_id, fork_seq = write
+        check_text("A transcript id", name, MAX_KEY_BYTES)
+        rules = {
+            "is written twice in one put": name in appends,
+            "has entries on a channel that is not in new_versions": (
+                entries and channel not in changed
+            ),
+            "needs parent_transcript_id and fork_seq together": (
+                (parent_id is None) != (fork_seq is None)
+            ),
+            f"needs the entries {base + 1} to {head}, in order": not 0 <= base <= head
+            or [entry.seq for entry in entries] != list(range(base + 1, head + 1)),
+            "needs a message_id on every entry": not all(
+                isinstance(entry.message_id, str) and entry.message_id for entry in entries
+            ),
+        }
+        for rule, is_broken in rules.items():
+            if is_broken:
+                raise InvalidInputError(f"Transcript {name!r} {rule}.")
+        ids = [entry.message_id for entry in entries]
+        for message_id in ids:
+            check_text("A message id", message_id)
+        append = Append(channel, name, base, head, parent_id, fork_seq, channel not in changed, ids)
+        appends[name] = append, [codec.dump(channel, entry.value) for entry in entries]
+    return list(appends.values())
+
+
+def entries_of(
+    appends: list[tuple[Append, list[Value]]], cipher: CipherProtocol | None
+) -> list[Entry]:
+    entries = []
+    for append, values in appends:
+        entries.append(Entry(append.id, 0, append.parent_id, append.fork_seq))
+        for seq, (message_id, value) in enumerate(
+            zip(append.message_ids, values, strict=True), append.base + 1
+        ):
+            stored = envelope.seal(msgspec.msgpack.encode((value.tag, value.data)), cipher)
+            entries.append(Entry(append.id, seq, message_id=message_id, data=stored))
+    return entries
+
+
+async def read_values(
+    scope: Scope, address: Address, ref: _TranscriptRef
+) -> tuple[list[tuple[int, str, Value]], bool]:
+    """The entries through `ref.head`, and whether the transcript goes on after them."""
+    request = {"transcript": ref.transcript_id, "head": ref.head}
+    found = await read_reply.read(scope, scope.store.database, "transcript", address, request)
+    entries = sorted(found.entries, key=lambda each: each[0].seq)
+    has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
+    if has_later_entries:
+        entries.pop()
+    if len(entries) != ref.head or (address.checkpoint_id and found.ancestors is None):
+        raise CheckpointRemovedError(
+            f"Transcript {ref.transcript_id!r} is not stored through entry {ref.head} for "
+            f"{address}: it was pruned or deleted. Load the thread again."
+        )
+    with read_reply.Reading(address, f"transcript {ref.transcript_id!r}"):
+        return [
+            (
+                entry.seq,
+                entry.message_id,
+                Value(*_decode(envelope.unseal(data, scope.codec.cipher))),
+            )
+            for entry, data in entries
+        ], has_later_entries
+
+
+async def read(scope: Scope, address: Address, ref: _TranscriptRef) -> _Transcript:
+    values, has_later_entries = await read_values(scope, address, ref)
+    with read_reply.Reading(address, f"transcript {ref.transcript_id!r}"):
+        entries = [_TranscriptEntry(seq, id, scope.codec.load(value)) for seq, id, value in values]
+    return _Transcript(ref.transcript_id, entries, has_later_entries)

@@ -1,0 +1,1 @@
+"""Keeping the database in order: expiry, partitions, Citus and the status report."""

@@ -1,0 +1,1 @@
+"""Everything that speaks to PostgreSQL: connections, retries, statements and the schema."""

@@ -1,0 +1,1 @@
+"""Removing history from a thread, and every byte that only that history used."""

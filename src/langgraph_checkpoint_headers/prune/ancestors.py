@@ -1,0 +1,67 @@
+"""Which ancestors the checkpoints that stay are rebuilt from. Pure: no I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from ..storage import headers
+from ..storage.headers import COUNTERS, Header
+
+# LangGraph.js marks a thread with DeltaChannels so, and may not say which they are.
+JS_DELTA_MARK = "delta_writes_versioned"
+
+
+def replayed_channels(header: Header, known: set[str]) -> set[str]:
+    """The channels that a checkpoint of a namespace with `DeltaChannel`s may replay."""
+    fields, metadata = headers.decode_body(header.body)
+    names = known - header.manifest.keys()
+    # A step of a run counts every DeltaChannel that it has no value for. An update may not.
+    names_all = COUNTERS in metadata or (
+        metadata.get("source") == "loop" and JS_DELTA_MARK not in metadata
+    )
+    return names if names_all else names.union(headers.unvalued_channels(fields, header.manifest))
+
+
+def walked(
+    namespace: Mapping[str, Header], replayed: Mapping[str, set[str]]
+) -> tuple[dict[str, set[str]], set[str]]:
+    """For each ancestor, the channels that some walk in `replayed` asks it for. Also the ids at
+    which walks broke off, because `namespace` lacks them."""
+    asked: dict[str, set[str]] = defaultdict(set)
+    lacking = set()
+    for checkpoint_id, channels in replayed.items():
+        header = namespace[checkpoint_id]
+        while channels and header.parent_id:
+            if header.parent_id not in namespace:
+                lacking.add(header.parent_id)
+                break
+            header = namespace[header.parent_id]
+            channels = channels - asked[header.id]  # The rest of their way is known.
+            asked[header.id] |= channels
+            channels = channels - header.manifest.keys()
+    return asked, lacking
+
+
+def needed(
+    namespace: Mapping[str, Header],
+    asked: Mapping[str, set[str]],
+    written: Mapping[str, Collection[str]],
+) -> dict[str, set[str]]:
+    """Cut each walk short after the last ancestor that has a write or a seed for it."""
+    children = defaultdict(list)
+    for checkpoint_id in asked:
+        children[namespace[checkpoint_id].parent_id].append(namespace[checkpoint_id])
+    serves: dict[str, set[str]] = defaultdict(set)
+    to_visit = [
+        (id, channels & {*namespace[id].manifest, *written.get(id, ())})
+        for id, channels in asked.items()
+    ]
+    while to_visit:
+        checkpoint_id, channels = to_visit.pop()
+        if channels := channels - serves[checkpoint_id]:
+            serves[checkpoint_id] |= channels
+            to_visit += [(c.id, channels & asked[c.id]) for c in children[checkpoint_id]]
+    return {id: channels for id, channels in serves.items() if channels}
+
+
+def reads_parents_sends(header: Header) -> bool:
+    return headers.predates_v4(headers.decode_body(header.body)[0])

@@ -1,0 +1,80 @@
+"""The saver for async programs."""
+
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import asyncpg
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ..calls.cache import DEFAULT_BYTES
+from ..calls.scope import OnConflict, Store
+from ..postgres.connection import open_pool
+from ..postgres.database import DEFAULT_DEADLINE, Database
+from ..postgres.schema import DEFAULT as DEFAULT_SCHEMA
+from .base import BaseHeaderSaver
+from .opening import must_be_entered
+
+
+class AsyncHeaderSaver(BaseHeaderSaver):
+    """Saves LangGraph checkpoints in PostgreSQL, as slim headers over groups of edits."""
+
+    def __init__(
+        self,
+        pool: "asyncpg.Pool[asyncpg.Record]",
+        *,
+        serde: SerializerProtocol | None = None,
+        schema: str = DEFAULT_SCHEMA,
+        on_conflict: OnConflict = "fork",
+        retry_deadline: float = DEFAULT_DEADLINE,
+        cache_bytes: int = DEFAULT_BYTES,
+    ) -> None:
+        """Use the application's own pool, on the event loop that runs now or first uses this."""
+        super().__init__(serde)
+        self._shared = Store(Database(pool, schema, retry_deadline), cache_bytes, on_conflict)
+
+    @property
+    def _store(self) -> Store:
+        return self._shared
+
+    @classmethod
+    @must_be_entered
+    @asynccontextmanager
+    async def from_conn_string(
+        cls,
+        conn_string: str,
+        *,
+        serde: SerializerProtocol | None = None,
+        schema: str = DEFAULT_SCHEMA,
+        on_conflict: OnConflict = "fork",
+        retry_deadline: float = DEFAULT_DEADLINE,
+        cache_bytes: int = DEFAULT_BYTES,
+        min_size: int = 1,
+        **pool_options: Any,
+    ) -> AsyncGenerator[Self, None]:
+        """Open a saver on a pool of its own. `pool_options` go to `asyncpg.create_pool`."""
+        async with open_pool(conn_string, min_size, pool_options) as pool:
+            saver = cls(
+                pool,
+                serde=serde,
+                schema=schema,
+                on_conflict=on_conflict,
+                retry_deadline=retry_deadline,
+                cache_bytes=cache_bytes,
+            )
+            saver._database.leases.may_linger = True
+            try:
+                await saver._database.connect(min_size)
+                yield saver
+            finally:
+                await saver.aclose()
+
+    async def setup(self) -> None:
+        """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once."""
+        await self._upgrade()
+
+    async def aclose(self) -> None:
+        """Wait for the writes in flight, and take no more calls. The pool stays open."""
+        await self._store.finish_writes()
+        self._database.is_closed = True
+        await self._database.leases.close()

@@ -1,0 +1,126 @@
+"""Headers: everything about a checkpoint but its values."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import ormsgpack
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from ..errors import InputTypeError
+from ..limits import MAX_METADATA_BYTES, check_size
+from .fast_messages import PLAIN_ONLY
+from .groups import Link
+from .values import MSGPACK, Codec, Value
+
+COUNTERS = "counters_since_delta_snapshot"
+# Keys of a checkpoint that may hold state, such as `pending_sends`, are stored as this channel,
+# and so are encrypted and pruned like the rest of the state.
+EXTRAS = "__checkpoint_extras__"
+
+_FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
+_BIG_INT, _OBJECT = 1, 2
+_EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
+
+decode_manifest = msgspec.json.Decoder(dict[str, Link]).decode
+
+
+class Header(Struct, frozen=True, gc=False):
+    namespace: str
+    ns_key: int
+    id: str
+    parent_id: str | None
+    stamp: int
+    """Random for each put, so it tells a checkpoint from another of the same id."""
+    group_id: int
+    manifest: dict[str, Link]
+    serves: list[str] | None
+    """If the checkpoint was removed: the channels that its descendants still rebuild from it."""
+    body: bytes
+    created_at: datetime | None = None
+    """Known only to listings."""
+
+    @property
+    def token(self) -> int:
+        """Changes when the checkpoint is replaced, or its values move to another group."""
+        return self.stamp ^ self.group_id
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + sum(link.size for link in self.manifest.values())
+
+
+def encode_manifest(manifest: Mapping[str, Link]) -> bytes:
+    def without_defaults(link: Link) -> tuple[object, ...]:
+        fields = astuple(link)
+        return fields if link.is_snapshot or link.pointer else fields[: 5 - (link.tag == MSGPACK)]
+
+    return msgspec.json.encode({name: without_defaults(link) for name, link in manifest.items()})
+
+
+def split_fields(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what a header stores of a checkpoint, and its `EXTRAS`."""
+    fields, extras = {}, {}
+    for key, value in checkpoint.items():
+        if key in _FIELDS or (key == "pending_sends" and not value):
+            fields[key] = value
+        elif key not in ("id", "channel_values"):
+            extras[key] = value
+    return fields, extras
+
+
+def encode_body(fields: dict[str, Any], metadata: dict[str, Any], codec: Codec) -> bytes:
+    def dump_object(value: object) -> ormsgpack.Ext:
+        if type(value) is int:
+            return ormsgpack.Ext(_BIG_INT, hex(value).encode())
+        dumped = codec.dump("metadata", value)
+        return ormsgpack.Ext(_OBJECT, ormsgpack.packb((dumped.tag, dumped.data)))
+
+    try:
+        body = ormsgpack.packb((fields, metadata), default=dump_object, option=_EXACT)
+    except ormsgpack.MsgpackEncodeError as error:
+        raise InputTypeError(f"The checkpoint's metadata cannot be serialized: {error}") from error
+    check_size("The checkpoint's metadata", len(body), MAX_METADATA_BYTES)
+    return body
+
+
+def decode_body(body: bytes, codec: Codec | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the fields and the metadata. With no codec, objects in them read as None."""
+
+    def load_object(code: int, data: bytes) -> Any:
+        if code == _BIG_INT:
+            return int(data, 16)
+        return codec and codec.load(Value(*ormsgpack.unpackb(data)))
+
+    fields, metadata = ormsgpack.unpackb(
+        body, ext_hook=load_object, option=ormsgpack.OPT_NON_STR_KEYS
+    )
+    return fields, metadata
+
+
+def predates_v4(fields: Mapping[str, Any]) -> bool:
+    """Whether the checkpoint's pending sends are its parent's writes."""
+    return bool(fields.get("v", 4) < 4)
+
+
+def is_stub(metadata: Mapping[str, Any]) -> bool:
+    """Whether it is the empty checkpoint on which a first run with durability="exit" hangs its
+    `DeltaChannel`s' writes."""
+    return metadata.get("step") == -2
+
+
+def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:
+    """The channels that may be rebuilt from ancestors: written once, and with no value here."""
+    return [
+        name
+        for name in fields.get("channel_versions") or ()
+        if name not in valued and not name.startswith(("branch:to:", "join:", "__start__"))
+    ]
+
+
+def counted_channels(metadata: Mapping[str, Any]) -> Collection[str]:
+    """The `DeltaChannel`s that the metadata names."""
+    counters = metadata.get(COUNTERS)
+    return counters if isinstance(counters, dict) else ()

@@ -1,0 +1,1 @@
+"""Whole threads: locking, listing, copying, rewriting and verifying them."""

@@ -1,0 +1,67 @@
+"""Copies a thread inside the database, so that the copy stands alone.
+
+It belongs to none of the source's runs, so deleting one of those leaves it whole. Where metadata
+names the thread, the copy's names the copy.
+"""
+
+import ormsgpack
+from msgspec.structs import replace
+
+from ..calls.scope import Scope
+from ..errors import ThreadExistsError
+from ..keys import Thread
+from ..paging import batches
+from ..postgres.database import Transaction
+from ..prune.remove import DELETED_RUN
+from ..storage.headers import Header
+from . import locking, rewrite
+from .locking import Locked
+
+_HEADERS_PER_PAGE = 1_000
+
+
+async def copy(scope: Scope, source: Thread, target: Thread) -> None:
+    target.check_writable()
+    made: set[int] = set()
+
+    async def attempt(transaction: Transaction) -> None:
+        if target.key < source.key:  # In key order, so that two copies cannot wait for each other.
+            await locking.claim(scope, transaction, target)
+        original = await locking.lock(scope, transaction, source)
+        duplicate = await locking.claim(scope, transaction, target)
+        if duplicate.row["generation"] in made:
+            return  # An earlier attempt committed, and only its reply was lost.
+        if duplicate.row["seq"]:
+            raise ThreadExistsError(
+                f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
+            )
+        if original is None or source == target:
+            await locking.delete_keys(transaction, [target.key])
+            return
+        made.add(duplicate.row["generation"])
+        await _fill(duplicate, original)
+
+    await scope.store.database.transact(attempt)
+
+
+async def _fill(duplicate: Locked, original: Locked) -> None:
+    target = duplicate.thread
+    place = target.key, duplicate.row["partition_key"]
+    await original.fetch("copy_blobs", *place)
+    await original.fetch("copy_headers", *place, target.id)
+    await original.fetch("copy_transcripts", *place)
+    await original.fetch("copy_writes", *place, DELETED_RUN)
+    for some in batches(await duplicate.fetch("headers_that_name_a_thread"), _HEADERS_PER_PAGE):
+        found = await rewrite.headers_of(duplicate, {r["stamp"]: r["ns_key"] for r in some})
+        await rewrite.replace_headers(duplicate, (_renamed(each, target.id) for each in found))
+    inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
+    await duplicate.transaction.fetch("inherit_thread", target.key, *inherited, target.id)
+    await duplicate.fetch("refresh_thread", True, None)
+
+
+def _renamed(header: Header, thread_id: str) -> Header:
+    # Objects in the metadata stay as their bytes, so no class of the application is needed.
+    option = ormsgpack.OPT_NON_STR_KEYS
+    fields, metadata = ormsgpack.unpackb(header.body, ext_hook=ormsgpack.Ext, option=option)
+    body = ormsgpack.packb((fields, metadata | {"thread_id": thread_id}), option=option)
+    return replace(header, body=body)

@@ -1,0 +1,150 @@
+"""Whole threads: locking, measuring and deleting them."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import datetime
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from ..calls import folding
+from ..calls.scope import Scope
+from ..calls.write_request import Request
+from ..keys import Thread
+from ..paging import batches
+from ..postgres.database import Database, Row, Session, Transaction
+from ..postgres.shrinking import within_timeout
+
+TABLES = ("blobs", "headers", "transcripts", "writes")
+_FIRST_KEY = "0" * 32
+_KEYS_PER_PAGE = 2_000
+_DELETES_PER_STATEMENT = 200
+
+
+class Removed(Struct, frozen=True, array_like=True):
+    """What a prune removed, or in a dry run would remove."""
+
+    checkpoints: int = 0
+    writes: int = 0
+    bytes: int = 0
+
+    def __add__(self, other: "Removed") -> "Removed":
+        return Removed(
+            self.checkpoints + other.checkpoints,
+            self.writes + other.writes,
+            self.bytes + other.bytes,
+        )
+
+
+class Locked(Struct, frozen=True):
+    """A thread whose row this transaction holds, so that nobody else writes to it."""
+
+    scope: Scope
+    transaction: Transaction
+    thread: Thread
+    row: Row
+
+    async def fetch(self, name: str, *args: object) -> list[Row]:
+        return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
+
+    async def write(self, requests: Sequence[Request]) -> str | None:
+        """Store puts and pending writes. Return why all were refused, or None."""
+        write = folding.fold(self.thread, requests, is_doubtful=True)
+        [[reply]] = await self.transaction.fetch("write", *msgspec.structs.astuple(write))
+        return folding.decode_reply(reply).refusal
+
+    async def usage(self) -> Row:
+        return (await self.fetch("thread_usage"))[0]
+
+
+async def exists(scope: Scope, thread: Thread) -> bool:
+    return bool(await scope.store.database.fetch("thread_facts", thread.key))
+
+
+async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
+    found = await transaction.fetch("lock_thread", thread.key)
+    return Locked(scope, transaction, thread, found[0]) if found else None
+
+
+async def claim(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
+    """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
+    [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id)
+    return Locked(scope, transaction, thread, row)
+
+
+async def empty(locked: Locked) -> Locked:
+    """Delete a thread and keep its lock."""
+    await delete_keys(locked.transaction, [locked.thread.key])
+    return await claim(locked.scope, locked.transaction, locked.thread)
+
+
+async def drop_if_empty(locked: Locked, usage: Row) -> None:
+    if not usage["bytes"]:
+        await delete_keys(locked.transaction, [locked.thread.key])
+
+
+async def scan(
+    database: Database, tenant: str | None, idle_since: datetime | None = None
+) -> AsyncIterator[list[Row]]:
+    """Page through a tenant's threads, or with None everyone's, in key order."""
+    after = _FIRST_KEY
+    while True:
+        look = partial(database.fetch, "scan_threads", after, tenant, idle_since)
+        page = await within_timeout(_KEYS_PER_PAGE, look)
+        if not page:
+            return
+        after = page[-1]["thread_key"]
+        if idle := [row for row in page if row["is_idle"]]:
+            yield idle
+
+
+async def count(database: Database, tenant: str | None, idle_since: datetime | None = None) -> int:
+    """How many threads `scan` would give."""
+    return int((await database.fetch("count_threads", tenant, idle_since))[0][0])
+
+
+def of_row(row: Row) -> Thread:
+    return Thread(row["tenant"], row["thread_id"], row["thread_key"].hex)
+
+
+async def delete_one(scope: Scope, thread: Thread) -> None:
+    await delete_keys(scope.store.database, [thread.key])
+    scope.store.cache.forget({thread.key})
+
+
+async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
+    """Delete all or none."""
+    keys = {thread.key for thread in threads}
+
+    async def attempt(size: int) -> dict[str, Removed]:
+        work = partial(delete_keys, keys=keys, per_statement=size)
+        return await scope.store.database.transact(work, commit=not dry_run)
+
+    gone = await within_timeout(min(len(keys), _DELETES_PER_STATEMENT), attempt)
+    if not dry_run:
+        scope.store.cache.forget(keys)
+    return sum(gone.values(), Removed())
+
+
+async def delete_keys(
+    session: Session,
+    keys: Iterable[str],
+    idle_since: datetime | None = None,
+    statuses: list[str] | None = None,
+    per_statement: int = _DELETES_PER_STATEMENT,
+) -> dict[str, Removed]:
+    gone = {}
+    # In key order, so that two deletes cannot wait for each other.
+    for some in batches(sorted(keys), per_statement):
+        for key, counts in await session.fetch("delete_threads", some, idle_since, statuses):
+            if counts is not None:
+                gone[key] = msgspec.json.decode(counts, type=Removed)
+    return gone
+
+
+async def delete_tenant(scope: Scope, tenant: str) -> Removed:
+    removed = Removed()
+    async for page in scan(scope.store.database, tenant):
+        for some in batches(page, _DELETES_PER_STATEMENT):
+            removed += await delete(scope, map(of_row, some))
+    return removed
