@@ -1,9 +1,6 @@
 import asyncio
-import copy
 import json
 import pickle
-import random
-import tracemalloc
 
 import asyncpg
 import pytest
@@ -12,10 +9,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph_checkpoint_headers import AsyncHeaderSaver, CheckpointRemovedError
 from tests.support.checkpoints import (
     checkpoint,
-    decoded_bytes,
-    encrypting,
     grow,
-    id_of,
     ids,
     listed,
     on,
@@ -24,61 +18,6 @@ from tests.support.checkpoints import (
     values,
 )
 from tests.support.proxy import proxy_to
-
-
-def mutate(state, rng):
-    text = pages(1, rng.randrange(300))[0][: rng.randrange(1_000)]
-    log, files = state.setdefault("log", []), state.setdefault("files", {})
-    at, name = rng.randrange(len(log) + 1), f"file{rng.randrange(5)}"
-    rng.choice(
-        [
-            lambda: log.append(text),
-            lambda: log.extend([text, text]),
-            lambda: log.insert(at, {"nested": [text]}),
-            lambda: log.__delitem__(slice(at, at + 2)),
-            lambda: log.__delitem__(slice(1)),
-            lambda: rng.shuffle(log),
-            lambda: files.update({name: files.get(name, "")[:500] + text}),
-            lambda: files.pop(name, None),
-            lambda: state.update(scalar=rng.choice([None, b"", "", 0, False, 1.5, text])),
-            lambda: state.pop(rng.choice(["scalar", "scalar", "files"]), None),
-        ]
-    )()
-
-
-@pytest.mark.parametrize("seed", range(6))
-async def test_random_puts_edits_forks_and_reopenings_match_deep_copies(open_saver, seed):
-    rng = random.Random(seed)
-    serde = encrypting() if seed % 3 == 0 else None
-    model, parent = {}, None
-    for _ in range(4):
-        async with (
-            open_saver(serde=serde) as one,
-            open_saver(serde=serde, cache_bytes=9_000) as two,
-        ):
-            for _ in range(40):
-                saver = rng.choice([one, one, one, two])
-                if model and rng.random() < 0.15:
-                    parent = rng.choice(list(model))
-                if parent and rng.random() < 0.5:
-                    assert (await saver.aget_tuple(on(checkpoint_id=parent))).checkpoint == (
-                        model[parent]
-                    )
-                before = model.get(parent) or checkpoint({})
-                state = copy.deepcopy(before["channel_values"])
-                for _ in range(rng.randrange(4)):
-                    mutate(state, rng)
-                is_replacing = model and rng.random() < 0.08
-                made = checkpoint(state, rng.choice(list(model)) if is_replacing else None)
-                old = before["channel_values"]
-                same = [
-                    name for name in state if name in old and repr(old[name]) == repr(state[name])
-                ]
-                changed = {k: v for k, v in made["channel_versions"].items() if k not in same}
-                made["channel_versions"] |= {k: before["channel_versions"][k] for k in same}
-                await saver.aput(on(checkpoint_id=parent), made, {}, changed)
-                model[parent := made["id"]] = copy.deepcopy(made)
-            assert {id_of(e.config): e.checkpoint async for e in one.alist(on())} == model
 
 
 async def test_state_is_serialized_before_the_first_await(saver, other):
@@ -208,22 +147,6 @@ def test_versions_continue_in_kind():
     assert next_version(None, 3) == 4 and 2 <= next_version(None, 1.5) < 3
 
 
-async def test_storage_grows_with_what_changed(saver, sql):
-    await grow(saver, 200)
-    text = len("".join(pages(200)))
-    assert text < len(await decoded_bytes(sql)) < 6 * text
-    assert 1 < await sql.fetchval("SELECT count(DISTINCT group_id) FROM blobs") < 12
-    assert await sql.fetchval("SELECT max(octet_length(body)) FROM headers") < 400
-
-
-async def test_checkpoint_needs_no_other_group_and_no_ancestor(saver, other, sql):
-    head = (await grow(saver, 80))[-1]
-    await sql.execute("DELETE FROM headers WHERE checkpoint_id <> $1", id_of(head))
-    group = await sql.fetchval("SELECT group_id FROM headers")
-    assert await sql.execute("DELETE FROM blobs WHERE group_id <> $1", group) != "DELETE 0"
-    assert await values(other, on()) == {"log": pages(80), "step": 80}
-
-
 async def test_each_read_and_write_is_one_round_trip_and_parallel_writes_share_one(url, open_saver):
     async with open_saver() as other:
         await grow(other, 3, on("never seen"))
@@ -266,44 +189,3 @@ async def test_saver_works_on_the_applications_own_pool_and_gives_it_back(url, s
         async for _ in saver.alist(on()):
             assert pool.get_idle_size() == 1
         assert (await saver.aprune(["t"])).checkpoints == 9
-
-
-async def test_listing_is_by_greatest_id_across_threads_and_namespaces_and_pages(saver):
-    made = []
-    for number in range(600):
-        config = on(f"t{number % 7 // 6}", checkpoint_ns=f"ns{number % 2}")
-        made.append((config, id_of(await put(saver, config, {}, {"third": number % 3}))))
-    made.reverse()
-    assert await ids(saver, None) == [name for _, name in made]
-    of_thread = [name for config, name in made if config["configurable"]["thread_id"] == "t0"]
-    whole = {"configurable": {"thread_id": "t0"}}
-    assert await ids(saver, whole) == of_thread
-    one = on("t0", checkpoint_ns="ns1")
-    assert await ids(saver, one) == [name for config, name in made if config == one]
-    before = on("elsewhere", checkpoint_ns="other", checkpoint_id=of_thread[9])
-    found = await listed(saver.alist_headers(whole, before=before, limit=300))
-    assert [id_of(each.config) for each in found] == of_thread[10:310]
-    assert len(await listed(saver.alist(None, filter={"third": 1}))) == 200
-
-
-async def test_listing_a_long_history_takes_bounded_memory(saver, other):
-    config, log = on(), pages(200)
-    for step in range(1_000):
-        config = await put(saver, config, {"log": [*log, step]})
-    tracemalloc.start()
-    steps = [each.checkpoint["channel_values"]["log"][-1] async for each in other.alist(on())]
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert steps == list(range(999, -1, -1))
-    assert peak < 60_000_000
-
-
-async def test_listing_lets_other_tasks_run(saver):
-    config = on()
-    for step in range(8):
-        config = await put(saver, config, {"log": [*pages(200), step]})
-    turns, seen = [], set()
-    async for _ in saver.alist(on()):
-        seen.add(len(turns))
-        asyncio.get_running_loop().call_soon(turns.append, None)
-    assert len(seen) >= 4

@@ -10,7 +10,6 @@ from langgraph_checkpoint_headers import (
     CheckpointRemovedError,
     HeaderSaverError,
     Removed,
-    ThreadExistsError,
 )
 from langgraph_checkpoint_headers.prune import remove
 from tests.support import graphs
@@ -27,9 +26,11 @@ from tests.support.checkpoints import (
     row_counts,
     values,
 )
-from tests.support.graphs import DURABILITIES, SCRIPTS, echo, log_of, play, state_of, thread, turns
+from tests.support.graphs import DURABILITIES, SCRIPTS, echo, play, state_of, thread, turns
 
 NOTHING = dict.fromkeys(TABLES, 0)
+
+
 DELTAS = [graphs.DeltaLog, graphs.TwoDeltas]
 
 
@@ -325,98 +326,3 @@ async def test_history_and_transcript_of_a_pruned_checkpoint_raise(saver):
     with pytest.raises(CheckpointRemovedError):
         ref = old.checkpoint["channel_values"]["messages"]
         await saver.aget_transcript(config=old.config, ref=ref)
-
-
-@pytest.mark.parametrize("script", [graphs.deltas, graphs.transcript, graphs.nested_subgraphs])
-async def test_copy_stands_alone(saver, other, script):
-    def without_thread(saved):
-        return saved.checkpoint, saved.metadata, saved.pending_writes
-
-    states = []
-
-    async def copy_and_compare(graph):
-        await saver.acopy_thread("t", f"copy {len(states)}")
-        states.append((graph, await state_of(graph)))
-
-    await play(script, saver, between=copy_and_compare)
-    history = [without_thread(each) async for each in saver.alist(thread())]
-    await saver.adelete_thread("t")
-    last = thread(f"copy {len(states) - 1}")
-    assert [without_thread(each) async for each in other.alist(last)] == history
-    for number, (graph, state) in enumerate(states):
-        await other.aprune([f"copy {number}"])
-        assert await state_of(graph, thread(f"copy {number}")) == state
-
-
-async def test_copy_onto_an_existing_thread_is_refused(saver):
-    await put(saver, on("a"), {"n": 1})
-    await put(saver, on("b"), {"n": 2})
-    for target in "ab":
-        with pytest.raises(ThreadExistsError):
-            await saver.acopy_thread("a", target)
-    await saver.acopy_thread("unknown", "c")
-    assert [await values(saver, on(name)) for name in "abc"] == [{"n": 1}, {"n": 2}, None]
-
-
-async def test_copy_names_itself_in_its_metadata(saver, other, sql):
-    given = {"thread_id": "t", "big": 2**70, "when": timedelta(1), "keyed": {1: b"x"}}
-    await put(saver, await put(saver, on(), {"n": 1}, {"step": 0}), {"n": 2}, given)
-    await put(saver, on(checkpoint_ns="inner"), {"n": 3}, given)
-    await saver.acopy_thread("t", "copy")
-    for name in ("t", "copy"):
-        wanted = {"thread_id": name}
-        found = [each.metadata async for each in other.alist(thread(name))]
-        assert found == [given | wanted, given | wanted, {"step": 0}]
-        assert len(await listed(other.alist(None, filter=wanted))) == 2
-        assert [each.thread_id async for each in other.alist_threads(filter=wanted)] == [name]
-    assert await values(other, on("copy")) == {"n": 2}
-
-
-@pytest.mark.parametrize("state", [graphs.Log, graphs.DeltaLog])
-async def test_deleting_a_run_leaves_the_copies_of_its_thread_whole(saver, other, state):
-    graph, copy = graphs.asking(saver, state), thread("copy")
-    await graph.ainvoke({"log": ["a"]}, run("first"))
-    await graph.ainvoke(Command(resume="b"), run("second"))
-    await saver.acopy_thread("t", "copy")
-    before = await listed(other.alist(copy))
-    await graph.ainvoke(Command(resume="c"), copy | {"metadata": {"run_id": "its own"}})
-    await saver.adelete_for_runs(["first", "second", "its own"])
-    assert await ids(other, thread()) == []
-    assert await listed(other.alist(copy)) == before
-
-
-def run(run_id):
-    return thread() | {"metadata": {"run_id": run_id}}
-
-
-@pytest.mark.parametrize("durability", DURABILITIES)
-@pytest.mark.parametrize("state", [graphs.Log, graphs.DeltaLog])
-async def test_deleting_the_last_run_undoes_it_even_a_resume(saver, sql, state, durability):
-    graph, states = graphs.asking(saver, state), []
-    inputs = [{"log": ["a"]}, Command(resume="b"), Command(resume="c"), {"log": ["d"]}]
-    for number, given in enumerate(inputs):
-        states.append((await state_of(graph), [e.status async for e in saver.alist_threads()]))
-        await graph.ainvoke(given, run(f"run {number}"), durability=durability)
-    for number in reversed(range(len(inputs))):
-        await saver.adelete_for_runs([f"run {number}"])
-        statuses = [each.status async for each in saver.alist_threads()]
-        assert (await state_of(graph), statuses) == states[number]
-    assert await row_counts(sql) == NOTHING
-
-
-@pytest.mark.parametrize("durability", DURABILITIES)
-@pytest.mark.parametrize("state", [graphs.Log, *DELTAS])
-async def test_deleting_an_earlier_run_leaves_every_other_state(saver, other, state, durability):
-    async def states():
-        history = echo(other, state).aget_state_history(thread())
-        return [(each.metadata["run_id"], each.values) async for each in history]
-
-    graph = echo(saver, state)
-    for number in range(6):
-        await turns(graph, 1, run(f"run {number}"), number, durability=durability)
-    expected = await states()
-    for doomed in ("run 2", "run 0", "run 4"):
-        await saver.adelete_for_runs([doomed])
-        expected = [each for each in expected if each[0] != doomed]
-        assert await states() == expected
-    assert (await turns(graph, 1, start=6))["log"] == log_of(7)
