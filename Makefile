@@ -22,6 +22,7 @@ lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 test-upstream: .venv/has-dev .venv/has-upstream
 	$(BIN)/python tests/upstream/run.py $(ARGS)

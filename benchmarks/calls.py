@@ -57,7 +57,7 @@ async def reads(bench):
 
 async def _rebuilder(saver, durable):
     """The floor of a read: a bare round trip, and the objects made from bytes that are at hand."""
-    codec = saver._scope.codec
+    codec = saver.scope.codec
     stored = codec.dump("", (await saver.aget_tuple(w.on("read"))).checkpoint["channel_values"])
 
     async def rebuild(count):

@@ -80,7 +80,7 @@ async def schema(url, empty_schema, pytestconfig):
         if pytestconfig.getoption("--citus-url"):
             from langgraph_checkpoint_headers.maintenance.citus import distribute
 
-            await distribute(saver._database)
+            await distribute(saver.scope.database)
     return empty_schema
 
 

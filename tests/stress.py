@@ -112,7 +112,7 @@ class Worker:
     async def rotate_partition(self, _):
         """Partitions a second wide are retired as soon as a newer one has begun."""
         await self.saver.amaintain(partition_width=timedelta(seconds=1))
-        database = self.saver._database
+        database = self.saver.scope.database
         begun = [key for key, _, ahead in await database.fetch("all_partitions") if not ahead]
         await database.fetch("close_partitions", as_texts(begun[:-1]))
         await self.saver.amaintain(ttl=timedelta(days=1))
@@ -180,7 +180,7 @@ async def stress(url, schema, seed, seconds, workers=4, server=None):
         assert latest.checkpoint["id"] == max(id for name, id in puts if name == PRUNED)
         for scoped in (saver, saver.for_tenant("expiring")):
             async for each in scoped.alist_threads():
-                await verify.verify(scoped._scope, scoped._scope.thread(each.thread_id))
+                await verify.verify(scoped.scope, scoped.scope.thread(each.thread_id))
     return totals
 
 

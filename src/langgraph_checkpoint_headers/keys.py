@@ -16,11 +16,16 @@ from .limits import MAX_KEY_BYTES, check_text
 
 NO_TENANT = ""
 ROOT_KEY = 0
+# The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
+DELETED_RUN = "0" * 32
 _RECENT_NAMES = 256
 _MAPPING = (dict, Mapping)  # The first is quicker to test for.
 _A_CONFIG = '{"configurable": {"thread_id": "chat-1"}}'
 # LangGraph puts this in `configurable` for a run of a graph, and not for `get_state`.
 _RUN_MARK = "__pregel_runtime"
+
+CheckpointKey = tuple[int, str]
+"""Names a checkpoint in its thread: the key of its namespace, and its id."""
 
 # Our own, since applications seed the shared one.
 _random = random.Random()

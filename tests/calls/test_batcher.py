@@ -56,7 +56,7 @@ async def test_only_a_threads_first_write_and_a_fork_are_checked(open_saver, sql
         async with open_saver(max_size=1, server_settings={"track_functions": "pl"}) as saver:
             await work(saver)
             for statement in ("SELECT pg_stat_force_next_flush()", "SELECT"):
-                await saver._database.fetch_sql(statement)
+                await saver.scope.database.fetch_sql(statement)
         return await sql.fetchval(count) - before
 
     async def fork_and_go_on(saver, count):
@@ -155,7 +155,7 @@ async def test_put_cancelled_before_it_was_sent_is_stored_by_the_time_of_closing
 async def test_more_threads_than_connections_take_turns(open_saver, other):
     async with open_saver(max_size=2) as saver:
         await asyncio.gather(*(grow(saver, 3, on(n)) for n in range(30)))
-        assert saver._database.leases._pool.get_size() == 2
+        assert saver.scope.database.leases._pool.get_size() == 2
     assert [(await values(other, on(n)))["step"] for n in range(30)] == [3] * 30
 
 

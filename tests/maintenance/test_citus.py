@@ -16,7 +16,7 @@ from tests.support.partitions import only_partition_began
 @pytest.mark.single_server
 async def test_distribute_on_plain_postgres_says_what_is_missing(saver):
     with pytest.raises(DatabaseError, match="CREATE EXTENSION citus"):
-        await citus.distribute(saver._database)
+        await citus.distribute(saver.scope.database)
 
 
 @pytest.mark.citus
@@ -32,7 +32,7 @@ async def test_filled_schema_is_distributed_under_a_running_agent(url, empty_sch
             await turns(echo(saver, graphs.DeltaLog), 1, thread("busy"), count)
             count += 1
         assert as_json(await distributing) == {"changed": True}
-        assert not await citus.distribute(saver._database)
+        assert not await citus.distribute(saver.scope.database)
         final = await turns(echo(saver, graphs.DeltaLog), 1, thread("busy"), count)
         assert final["log"] == log_of(count + 1)
         assert await state_of(graphs.talking(saver, graphs.Transcript)) == expected

@@ -148,7 +148,7 @@ async def test_reused_id_does_not_revive_rows_that_wait_for_a_drop(saver, neglec
 
 async def test_partition_in_which_a_thread_lives_is_not_dropped(saver, sql, neglected):
     await sql.execute("UPDATE partitions SET is_open = false")
-    assert not await partitions.drop(saver._database, neglected)
+    assert not await partitions.drop(saver.scope.database, neglected)
     assert await values(saver, on("idle"))
 
 
@@ -284,7 +284,7 @@ async def test_ttl_must_be_a_duration(saver, ttl):
 @pytest.mark.single_server
 async def test_reads_and_writes_touch_one_partition_of_100(url, schema, saver, sql):
     for key in range(1, 98):
-        await partitions.create(saver._database, key)
+        await partitions.create(saver.scope.database, key)
     assert len(await keys_of(sql)) == 100
     touched = """
         SELECT relname FROM pg_class WHERE relispartition AND relkind = 'r' AND (
@@ -319,7 +319,7 @@ async def test_reads_and_writes_touch_one_partition_of_100(url, schema, saver, s
 async def test_no_read_looks_for_its_thread_among_all_of_its_partition(saver, sql):
     """To the planner, a partition that is newer than the statistics holds one thread."""
     await put(saver, on(), {})
-    key = saver._scope.thread("t").key
+    key = saver.scope.thread("t").key
     scans = "SELECT pg_stat_get_xact_numscans('threads_by_partition'::regclass)"
     async with sql.transaction():
         for reader in ("checkpoint", "checkpoints", "history", "transcript") * 7:

@@ -75,7 +75,7 @@ def by_libpq(text):
 
 async def by_saver(text):
     async with AsyncHeaderSaver.from_conn_string(text, retry_deadline=10) as saver:
-        return tuple((await saver._database.fetch_sql(SEEN))[0])
+        return tuple((await saver.scope.database.fetch_sql(SEEN))[0])
 
 
 @pytest.mark.parametrize(

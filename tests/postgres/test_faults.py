@@ -79,14 +79,14 @@ async def test_lost_reply_to_every_write_stores_nothing_twice(
     expected = await play(script, saver), await row_counts(sql)
     await saver.adelete_thread("t")
     async with open_saver(proxy.url, on_conflict=on_conflict) as unlucky:
-        fetch = unlucky._database.fetch
+        fetch = unlucky.scope.database.fetch
 
         async def lose_the_first_reply(name, *arguments, **options):
             if name == "write":
                 proxy.lose_reply_to = b'"ns_key"'
             return await fetch(name, *arguments, **options)
 
-        unlucky._database.fetch = lose_the_first_reply
+        unlucky.scope.database.fetch = lose_the_first_reply
         assert (await play(script, unlucky), await row_counts(sql)) == expected
     assert caplog.text.count("Retrying") >= expected[1]["headers"]
 

@@ -59,14 +59,14 @@ async def test_statement_that_timed_out_stops_in_the_server(open_saver, sql):
 async def test_queue_for_connections_is_no_outage_however_long(open_saver, proxy, caplog):
     async with open_saver(proxy.url, retry_deadline=1.5, max_size=1) as saver:
         await asyncio.gather(
-            *(saver._database.fetch_sql("SELECT pg_sleep(0.05)") for _ in range(40))
+            *(saver.scope.database.fetch_sql("SELECT pg_sleep(0.05)") for _ in range(40))
         )
     assert proxy.connections == 1 and "Retrying" not in caplog.text
 
 
 async def test_queue_behind_a_silent_server_fails_with_the_calls_ahead(open_saver, proxy):
     async with open_saver(proxy.url, retry_deadline=0.6, max_size=1) as saver:
-        calls = [saver._database.fetch_sql("SELECT pg_sleep(5)") for _ in range(50)]
+        calls = [saver.scope.database.fetch_sql("SELECT pg_sleep(5)") for _ in range(50)]
         errors = await asyncio.gather(*calls, return_exceptions=True)
     assert {type(error) for error in errors} == {DatabaseUnavailableError}
     assert proxy.connections < 25
@@ -138,7 +138,7 @@ async def test_poolers_lasting_error_is_raised_at_once(open_saver, proxy, error,
 async def test_servers_own_error_is_not_retried(saver, code, expected, message, caplog):
     raising = f"DO $$ BEGIN RAISE 'As it is.' USING ERRCODE = '{code}', DETAIL = 'More.'; END $$"
     with pytest.raises(expected, match=message):
-        await saver._database.fetch_sql(raising)
+        await saver.scope.database.fetch_sql(raising)
     assert "Retrying" not in caplog.text
 
 
@@ -189,5 +189,5 @@ async def test_transaction_that_waits_on_others_outlasts_the_idle_limit(saver, m
 
     for waits_on_others, expected in ((True, 1), (False, 2)):
         attempts.clear()
-        await saver._database.transact(work, waits_on_others=waits_on_others)
+        await saver.scope.database.transact(work, waits_on_others=waits_on_others)
         assert len(attempts) == expected

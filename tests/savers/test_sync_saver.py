@@ -103,7 +103,7 @@ async def test_async_write_is_serialized_before_another_task_can_change_it(url, 
     with HeaderSaver.from_conn_string(url, schema=schema) as saver:
         config, log = await put(saver, on(), {}), ["given"]
         busy = threading.Event()
-        saver._database.loop.call_soon_threadsafe(busy.wait, 0.1)
+        saver.scope.database.loop.call_soon_threadsafe(busy.wait, 0.1)
         asyncio.get_running_loop().call_soon(lambda: (log.append("changed"), busy.set()))
         await saver.aput_writes(config, [("log", log)], "task")
     assert (await other.aget_tuple(on())).pending_writes == [("task", "log", ["given"])]
@@ -173,7 +173,7 @@ AT_EXIT = """
 from langgraph.checkpoint.base import empty_checkpoint
 config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 saver.get_tuple(config)
-saver._database.loop.call_soon_threadsafe(saver._database.leases._pool._holders[0].terminate)
+saver.scope.database.loop.call_soon_threadsafe(saver.scope.database.leases._pool._holders[0].terminate)
 checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
 atexit.register(saver.put, config, checkpoint, {}, {})
 

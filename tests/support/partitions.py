@@ -10,13 +10,13 @@ async def keys_of(sql):
 
 async def only_partition_began(saver, days_ago):
     """Make a partition of that age, move every thread into it, and drop the others."""
-    database = saver._database
+    database = saver.scope.database
     key = int(time.time()) - days_ago * 86_400
     others = [row[0] for row in await database.fetch("all_partitions")]
     await partitions.create(database, key)
     await database.fetch("close_partitions", as_texts(others))
     for other in others:
-        await partitions.evacuate(saver._scope, other)
+        await partitions.evacuate(saver.scope, other)
         while not await partitions.drop(database, other):
-            await partitions.evacuate(saver._scope, other)
+            await partitions.evacuate(saver.scope, other)
     return key

@@ -25,7 +25,7 @@ def bring_in(saver, old_url):
     async def bring_in(into=saver, source=old_url, **given):
         options = transfer.ImportOptions(**given)
         async with Official.connect(source) as official:
-            return by_thread(await listed(transfer.import_threads(into._scope, official, options)))
+            return by_thread(await listed(transfer.import_threads(into.scope, official, options)))
 
     return bring_in
 
@@ -34,8 +34,8 @@ def bring_in(saver, old_url):
 def send_out(saver, old_url):
     async def send_out(source=saver, target=old_url):
         async with Official.connect(target) as official:
-            deleted = await listed(transfer.export_deletes(source._scope, official))
-            copied = await listed(transfer.export_threads(source._scope, official))
+            deleted = await listed(transfer.export_deletes(source.scope, official))
+            copied = await listed(transfer.export_threads(source.scope, official))
         return by_thread(deleted + copied)
 
     return send_out

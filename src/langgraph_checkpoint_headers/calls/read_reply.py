@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..errors import DamagedDataError, DecodingError
 from ..keys import Address, Thread
-from ..postgres.database import Row, Session
+from ..postgres.database import Queryable, Row
 from ..postgres.statements import as_json
 from ..storage import envelope, groups, pending_writes
 from ..storage.groups import Held, Link, State
@@ -170,7 +170,7 @@ class Rows:
 
 
 async def read(
-    scope: Scope, session: Session, reader: str, address: Address, request: Mapping[str, object]
+    scope: Scope, session: Queryable, reader: str, address: Address, request: Mapping[str, object]
 ) -> Rows:
     """Call one of the database's `read_*` functions."""
     fetched = await session.fetch(

@@ -5,10 +5,8 @@ variable ties each write to its load. That tells a deliberate fork from a lost r
 """
 
 import asyncio
-import threading
-from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from langchain_core.runnables.config import var_child_runnable_config
 from msgspec import Struct
@@ -110,17 +108,3 @@ def _allowed_tips(put: PutCall, run: Run | None) -> list[str]:
 def is_inside_node(thread: Thread) -> bool:
     node = (var_child_runnable_config.get() or {}).get("configurable") or {}
     return "__pregel_task_id" in node and str(node.get("thread_id")) == thread.id
-
-
-def on_behalf(call: Awaitable[T], wait: Callable[[Coroutine[Any, Any, Any]], Any]) -> T:
-    """Have `wait` run a call on another thread's loop, as if it ran in this context."""
-    caller = threading.get_ident()
-
-    async def call_for_caller() -> tuple[T, Runs]:
-        _blocked_caller.set(caller)
-        return await call, _runs.get()
-
-    result: T
-    result, runs = wait(call_for_caller())
-    _runs.set(runs)
-    return result

@@ -28,7 +28,7 @@ class _Gauge:
         self.count -= 1
 
 
-class Store:
+class Shared:
     def __init__(self, database: Database, cache_bytes: int, on_conflict: OnConflict) -> None:
         if on_conflict not in ("fork", "raise"):
             raise InvalidInputError(f'on_conflict must be "fork" or "raise", not {on_conflict!r}.')
@@ -46,9 +46,13 @@ class Store:
 
 
 class Scope(Struct, frozen=True):
-    store: Store
+    shared: Shared
     codec: Codec
     tenant: str
+
+    @property
+    def database(self) -> Database:
+        return self.shared.database
 
     def thread(self, thread_id: object) -> Thread:
         return Thread.named(self.tenant, thread_id)

@@ -69,7 +69,7 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
 
 async def _ask(scope: Scope, address: Address, question: str, argument: object) -> Any:
     """The one value that a statement finds in the thread's partition. None if it has none."""
-    database, key = scope.store.database, address.thread.key
+    database, key = scope.database, address.thread.key
     while facts := await database.fetch("thread_facts", key):
         found = await database.fetch(question, key, facts[0]["partition_key"], argument)
         if found:  # Else the thread has just moved.

@@ -27,7 +27,7 @@ async def walk(scope: Scope, address: Address, channels: Sequence[str]) -> Walk:
     """All in one snapshot."""
     for name in channels:
         check_text("A channel's name", name)
-    cached = scope.store.cache.find(address)
+    cached = scope.shared.cache.find(address)
     state = cached.state if cached else State(0, {})
     kept = {name: held for name, held in state.dormant.items() if held.value and name in channels}
     request = {
@@ -38,7 +38,7 @@ async def walk(scope: Scope, address: Address, channels: Sequence[str]) -> Walk:
             for held in kept.values()
         ],
     }
-    found = await read_reply.read(scope, scope.store.database, "history", address, request)
+    found = await read_reply.read(scope, scope.database, "history", address, request)
     # An empty answer would be saved as the channel's value.
     if address.checkpoint_id and found.ancestors is None:
         raise get.removed(address)
@@ -78,7 +78,7 @@ async def read(
 
 def _keep_snapshots(scope: Scope, address: Address, walked: Walk) -> None:
     """Spare the next load these bytes, and let the next snapshot be an edit of them."""
-    cached = scope.store.cache.find(address)
+    cached = scope.shared.cache.find(address)
     if cached is None:
         return
     state = cached.state
@@ -90,4 +90,4 @@ def _keep_snapshots(scope: Scope, address: Address, walked: Walk) -> None:
     }
     if new:
         state = replace(state, dormant=state.dormant | new)
-        scope.store.cache.add(address, cached.header, state, cached.epoch)
+        scope.shared.cache.add(address, cached.header, state, cached.epoch)

@@ -47,7 +47,7 @@ async def load(
     scope: Scope, address: Address, channels: Sequence[str] | None = None, run: Run | None = None
 ) -> Loaded | None:
     """Fetch a checkpoint's bytes: all of them, or with `channels` those alone and no writes."""
-    store = scope.store
+    store = scope.shared
     held = {each.header.token: each for each in store.cache.held(address) if each.is_whole}
     request: dict[str, object] = {"held": [*held]}
     if channels is not None:

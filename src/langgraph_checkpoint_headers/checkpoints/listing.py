@@ -26,7 +26,7 @@ from ..keys import (
     namespace_key,
 )
 from ..paging import PAGE_BYTES, Pacer, pages
-from ..postgres.database import Session
+from ..postgres.database import Queryable
 from ..postgres.statements import as_json
 from ..storage import headers, metadata
 from ..storage.headers import Header
@@ -92,7 +92,7 @@ async def header_pages(
         ns_key = namespace_key(given["checkpoint_ns"])
     checkpoint_id, wanted = checkpoint_id_of(config), metadata.filter_json(query.filter)
     before = None if query.before is None else _id_before(query.before)
-    database = scope.store.database
+    database = scope.database
 
     async def of_thread(thread: Thread, after: _Place, size: int) -> list[Listed]:
         request = {"limit": size, "with_removed": with_removed, "before": before}
@@ -165,14 +165,14 @@ async def _load_page(scope: Scope, page: list[Listed]) -> AsyncIterator[Loaded]:
         for loaded in _rebuild(found, [each.header for each in page]):
             yield loaded
         return
-    database = scope.store.database
+    database = scope.database
     for thread, listed in groupby(page, lambda each: each.thread):
         async for loaded in load_all(scope, database, thread, [each.header for each in listed]):
             yield loaded
 
 
 async def load_all(
-    scope: Scope, session: Session, thread: Thread, wanted: Sequence[Header]
+    scope: Scope, session: Queryable, thread: Thread, wanted: Sequence[Header]
 ) -> AsyncIterator[Loaded]:
     """Fetch the bytes of those that are still stored, in order, a bounded amount at a time."""
     for page in pages(wanted, lambda header: header.size, _CHECKPOINTS_PER_PAGE):

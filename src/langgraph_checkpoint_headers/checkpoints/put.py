@@ -57,8 +57,8 @@ class Put:
         self._is_copy = is_copy
         self._after = scope.address(config)
         self._id = check_checkpoint_id(checkpoint["id"])
-        self._run = runs.current(scope.store, self._after.thread)
-        self._parent = scope.store.cache.find(self._after)
+        self._run = runs.current(scope.shared, self._after.thread)
+        self._parent = scope.shared.cache.find(self._after)
 
         fields, extras = headers.split_fields(checkpoint)
         merged = metadata.merge(config, given_metadata)
@@ -120,7 +120,7 @@ class Put:
         }
 
     async def commit(self) -> RunnableConfig:
-        with self._scope.store.writes_in_flight:
+        with self._scope.shared.writes_in_flight:
             refusal = await self._try(self._parent)
             if refusal in ("regroup", "parent_replaced"):
                 # The one recovery: a new group, from the caller's values.
@@ -154,7 +154,7 @@ class Put:
             request.entries = transcripts.entries_of(self._appends, scope.codec.cipher)
         reply = await _send(scope, after, self._run, request)
         if reply.refusal is None:
-            scope.store.cache.add(after, header, state, reply.epoch, is_put=True)
+            scope.shared.cache.add(after, header, state, reply.epoch, is_put=True)
         return reply.refusal
 
 
@@ -177,7 +177,7 @@ class PutWrites:
         if self._address.checkpoint_id is None:
             raise InvalidInputError("Pending writes need a checkpoint_id in their config.")
         self._checkpoint_id = self._address.checkpoint_id
-        self._run = runs.current(scope.store, self._address.thread)
+        self._run = runs.current(scope.shared, self._address.thread)
         self._run_key = run_key(metadata.run_id_of(config))
         check_text("A task's id and path", f"{task_id}{task_path}")
         slots = []
@@ -193,7 +193,7 @@ class PutWrites:
     async def commit(self) -> None:
         if not self._task.slots:
             return
-        with self._scope.store.writes_in_flight:
+        with self._scope.shared.writes_in_flight:
             request = await in_thread_if_heavy(self._task.size, self._pack)
             reply = await _send(self._scope, self._address, self._run, request)
         if reply.refusal is not None:
@@ -209,8 +209,8 @@ class PutWrites:
 
 async def _send(scope: Scope, address: Address, run: runs.Run | None, request: Request) -> Reply:
     if not request.call.is_copy:  # Else the official saver has accepted it already.
-        runs.describe(request.call, run, raises_on_conflict=scope.store.raises_on_conflict)
-    reply = await scope.store.batcher.submit(address.thread, request)
+        runs.describe(request.call, run, raises_on_conflict=scope.shared.raises_on_conflict)
+    reply = await scope.shared.batcher.submit(address.thread, request)
     if run is not None and run.generation is None and reply.refusal is None:
         run.generation = reply.generation
     return reply

@@ -92,7 +92,7 @@ async def read_values(
 ) -> tuple[list[tuple[int, str, Value]], bool]:
     """The entries through `ref.head`, and whether the transcript goes on after them."""
     request = {"transcript": ref.transcript_id, "head": ref.head}
-    found = await read_reply.read(scope, scope.store.database, "transcript", address, request)
+    found = await read_reply.read(scope, scope.database, "transcript", address, request)
     entries = sorted(found.entries, key=lambda each: each[0].seq)
     has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
     if has_later_entries:

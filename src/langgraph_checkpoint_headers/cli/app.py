@@ -41,7 +41,7 @@ _Serde = Annotated[
 _Command = Callable[..., Coroutine[Any, Any, int | None]]
 
 
-class Session(Struct, frozen=True):
+class Invocation(Struct, frozen=True):
     saver: AsyncHeaderSaver
     tenant: str | None
     output: Output
@@ -59,7 +59,7 @@ def _shared(
 
 
 def command(name: str, *, without: tuple[str, ...] = ()) -> Callable[[_Command], _Command]:
-    """Register a coroutine that takes a `Session`, and may return an exit code."""
+    """Register a coroutine that takes a `Invocation`, and may return an exit code."""
 
     def register(function: _Command) -> _Command:
         shared = inspect.signature(_shared).parameters
@@ -67,7 +67,7 @@ def command(name: str, *, without: tuple[str, ...] = ()) -> Callable[[_Command],
         @functools.wraps(function)
         def run(**given: Any) -> None:
             options = {key: given.pop(key, each.default) for key, each in shared.items()}
-            run_in_session(functools.partial(function, **given), **options)
+            invoke(functools.partial(function, **given), **options)
 
         _, *own = inspect.signature(function).parameters.values()
         parameters = own + [each for each in shared.values() if each.name not in without]
@@ -79,7 +79,7 @@ def command(name: str, *, without: tuple[str, ...] = ()) -> Callable[[_Command],
     return register
 
 
-def run_in_session(
+def invoke(
     work: _Command,
     url: str | None,
     schema: str,
@@ -94,7 +94,7 @@ def run_in_session(
         await check_reachable(url)
         async with AsyncHeaderSaver.from_conn_string(url, schema=schema, serde=serializer) as saver:
             scoped = saver if tenant is None else saver.for_tenant(tenant)
-            return await work(Session(scoped, tenant, Output(as_json)))
+            return await work(Invocation(scoped, tenant, Output(as_json)))
 
     with reporting_errors():
         raise typer.Exit(asyncio.run(run()) or 0)

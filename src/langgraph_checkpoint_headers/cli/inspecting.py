@@ -16,7 +16,7 @@ from ..storage.metadata import searchable
 from ..threads import directory
 from ..threads.directory import Status
 from . import arguments
-from .app import FOUND_PROBLEMS, Session, command
+from .app import FOUND_PROBLEMS, Invocation, command
 from .output import complain, size
 
 _SHOWN_CHARACTERS = 300
@@ -24,11 +24,11 @@ _SHOWN_CHARACTERS = 300
 
 @command("status", without=("tenant", "serde"))
 async def status(
-    session: Session,
+    invocation: Invocation,
     largest: Annotated[int, typer.Option(min=0, help="Threads to list. 0 skips the scan.")] = 5,
 ) -> None:
     """Show the revision, partitions, sizes and largest threads, and if maintenance is overdue."""
-    found, output = await overview.take(session.saver._database, largest), session.output
+    found, output = await overview.take(invocation.saver.scope.database, largest), invocation.output
     output.data(found)
     on_citus = ", distributed" if found.is_distributed else ""
     output.line(f"Schema {found.schema} is at revision {found.revision}{on_citus}.")
@@ -55,7 +55,7 @@ async def status(
 
 @command("threads", without=("serde",))
 async def threads(
-    session: Session,
+    invocation: Invocation,
     status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
     filter: Annotated[
         list[str] | None, typer.Option(help="Metadata: key=text, or a JSON object.")
@@ -65,29 +65,29 @@ async def threads(
     after: Annotated[str | None, typer.Option(help="The cursor of a listed thread.")] = None,
 ) -> None:
     """List threads, most recently active first."""
-    await directory.check_tenant_exists(session.saver._scope)
+    await directory.check_tenant_exists(invocation.saver.scope)
     wanted = arguments.metadata_filter(filter or [])
-    listed = session.saver.alist_threads(
+    listed = invocation.saver.alist_threads(
         status=status, filter=wanted, idle_for=idle_for, limit=limit + 1, after=after
     )
     found = [each async for each in listed]
     shown = found[:limit]
-    session.output.data(shown)
-    session.output.table(
+    invocation.output.data(shown)
+    invocation.output.table(
         "Threads",
         ("Thread", "Status", "Last active", "Created", "Metadata"),
         ((e.thread_id, e.status, e.updated_at, e.created_at, _brief(e.metadata)) for e in shown),
     )
     if not found:
-        hint = "" if session.tenant else " A tenant's threads are listed with --tenant."
-        session.output.line(f"No threads.{hint}")
+        hint = "" if invocation.tenant else " A tenant's threads are listed with --tenant."
+        invocation.output.line(f"No threads.{hint}")
     elif len(found) > limit:
-        session.output.line(f"There are more: add --after {shown[-1].cursor}")
+        invocation.output.line(f"There are more: add --after {shown[-1].cursor}")
 
 
 @command("show")
 async def show(
-    session: Session,
+    invocation: Invocation,
     thread_id: str,
     checkpoint: Annotated[
         str | None, typer.Option(help="Its id. The default is the latest.")
@@ -100,8 +100,8 @@ async def show(
     ] = None,
 ) -> int | None:
     """Show a thread's history, values, interrupts and errors."""
-    saver, output = session.saver, session.output
-    await directory.check_tenant_exists(saver._scope)
+    saver, output = invocation.saver, invocation.output
+    await directory.check_tenant_exists(saver.scope)
     specs = getattr(arguments.imported("--graph", graph), "channels", None) if graph else None
     saved = await saver.aget_tuple(make_config(thread_id, namespace, checkpoint))
     if saved is None:

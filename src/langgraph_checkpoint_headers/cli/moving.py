@@ -14,14 +14,14 @@ from ..switching.importing import MetadataFilter
 from ..switching.official import Official
 from ..switching.transfer import ImportOptions, Outcome
 from ..threads import directory, locking
-from .app import FOUND_PROBLEMS, Session, check_reachable, command
+from .app import FOUND_PROBLEMS, Invocation, check_reachable, command
 from .output import size, tracked
 from .sweeping import Failure, finish
 
 
 @command("import")
 async def import_threads(
-    session: Session,
+    invocation: Invocation,
     source: Annotated[str, typer.Option("--from", help="The official saver's database.")],
     tenant_from: Annotated[
         str | None, typer.Option(metavar="KEY", help="The metadata key that names the tenant.")
@@ -42,18 +42,18 @@ async def import_threads(
     ] = False,
 ) -> int:
     """Copy and verify the official saver's threads. Safe to stop, and to run again."""
-    if session.tenant is not None and (tenant_from is not None or no_tenant):
+    if invocation.tenant is not None and (tenant_from is not None or no_tenant):
         raise InvalidInputError("Pass --tenant alone, without --tenant-from or --no-tenant.")
     names = MetadataFilter(frozenset(keep_metadata or ()))
     options = ImportOptions(tenant_from, no_tenant, orphans, restore_deleted, names)
     await check_reachable(source)
     async with Official.connect(source) as official:
         [[total]] = await official.fetch("official_thread_count")
-        outcomes = transfer.import_threads(session.saver._scope, official, options)
+        outcomes = transfer.import_threads(invocation.saver.scope, official, options)
         tally = await _Tally.of(tracked(outcomes, "Importing", total))
 
-    output = session.output
-    totals = tally.report(session, tally.official_bytes, tally.our_bytes)
+    output = invocation.output
+    totals = tally.report(invocation, tally.official_bytes, tally.our_bytes)
     if names.dropped:
         output.line(
             f"Left out of the metadata, as they may be credentials: {sorted(names.dropped)}. "
@@ -70,12 +70,12 @@ async def import_threads(
         "orphans": [{"tenant": tenant, "thread_id": id} for tenant, id in tally.orphans],
         "orphans_kept": tally.results["kept"],
     }
-    return finish(session, totals, tally.failures) or (FOUND_PROBLEMS if tally.orphans else 0)
+    return finish(invocation, totals, tally.failures) or (FOUND_PROBLEMS if tally.orphans else 0)
 
 
 @command("export")
 async def export_threads(
-    session: Session,
+    invocation: Invocation,
     target: Annotated[str, typer.Option("--to", help="The official saver's database.")],
     all_tenants: Annotated[
         bool, typer.Option("--all-tenants", help="Export every thread, whatever its tenant.")
@@ -85,8 +85,8 @@ async def export_threads(
     ] = False,
 ) -> int:
     """Copy threads to the official saver, and delete there what was deleted here."""
-    scope = session.saver._scope
-    chosen = (session.tenant is not None) + all_tenants + no_tenant
+    scope = invocation.saver.scope
+    chosen = (invocation.tenant is not None) + all_tenants + no_tenant
     if chosen > 1:
         raise InvalidInputError("Pass only one of --tenant, --all-tenants and --no-tenant.")
     await directory.check_tenant_exists(scope)
@@ -97,7 +97,7 @@ async def export_threads(
         )
     await check_reachable(target)
     async with Official.connect(target) as official:
-        total = await locking.count(scope.store.database, None if all_tenants else scope.tenant)
+        total = await locking.count(scope.database, None if all_tenants else scope.tenant)
 
         async def outcomes() -> AsyncIterator[Outcome]:
             async for outcome in transfer.export_deletes(scope, official):
@@ -111,8 +111,8 @@ async def export_threads(
                     yield outcome
 
         tally = await _Tally.of(tracked(outcomes(), "Exporting", total))
-    totals = tally.report(session, tally.our_bytes, tally.official_bytes)
-    return finish(session, totals, tally.failures)
+    totals = tally.report(invocation, tally.our_bytes, tally.official_bytes)
+    return finish(invocation, totals, tally.failures)
 
 
 class _Tally(Struct):
@@ -138,15 +138,17 @@ class _Tally(Struct):
                 tally.failures.append(Failure(*named, each.error))
         return tally
 
-    def report(self, session: Session, before: int, after: int) -> dict[str, object]:
+    def report(self, invocation: Invocation, before: int, after: int) -> dict[str, object]:
         """Print the totals that both commands have, and return them for the JSON."""
         in_both, deleted = self.results["in both"], self.results["deleted"]
-        session.output.line(
+        invocation.output.line(
             f"{in_both:,} threads are in both savers; {self.unchanged:,} already were. "
             f"Size before: {size(before)}. After: {size(after)}."
         )
         if deleted:
-            session.output.line(f"{deleted:,} threads were deleted on one side, and stay deleted.")
+            invocation.output.line(
+                f"{deleted:,} threads were deleted on one side, and stay deleted."
+            )
         return {
             "threads": in_both,
             "unchanged": self.unchanged,

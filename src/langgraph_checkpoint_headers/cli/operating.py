@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ from ..prune import policy
 from ..threads import directory, rewrite
 from ..threads import verify as verifying
 from ..threads.locking import Removed
-from .app import DryRun, Json, Schema, Session, Url, app, command, reporting_errors, run_in_session
+from .app import DryRun, Invocation, Json, Schema, Url, app, command, invoke, reporting_errors
 from .arguments import duration_option
 from .output import size
 from .sweeping import Sweep
@@ -34,7 +35,7 @@ def upgrade(
 ) -> None:
     """Create the schema, or migrate it to this release."""
     if not sql:
-        run_in_session(_upgrade, url, schema, as_json)
+        invoke(_upgrade, url, schema, as_json)
         return
     from ..migrations import environment  # Alembic is slow to load.
 
@@ -42,19 +43,20 @@ def upgrade(
         print(environment.upgrade_script(schema, current))
 
 
-async def _upgrade(session: Session) -> None:
-    database = session.saver._database
-    before = await database.transact(schema.revision, needs_schema=False)
-    await session.saver.setup()
-    after = await database.transact(schema.revision)
-    session.output.data({"schema": database.schema, "before": before, "revision": after})
+async def _upgrade(invocation: Invocation) -> None:
+    database = invocation.saver.scope.database
+    inspect = partial(schema.inspect, name=database.schema)
+    before = (await database.transact(inspect, needs_schema=False)).revision
+    await invocation.saver.setup()
+    after = (await database.transact(inspect)).revision
+    invocation.output.data({"schema": database.schema, "before": before, "revision": after})
     state = "was already at" if before == after else "is now at"
-    session.output.line(f"Schema {database.schema} {state} revision {after}.")
+    invocation.output.line(f"Schema {database.schema} {state} revision {after}.")
 
 
 @command("maintain", without=("serde",))
 async def maintain(
-    session: Session,
+    invocation: Invocation,
     ttl: Annotated[timedelta | None, duration_option("Expire threads idle this long.")] = None,
     include_unfinished: Annotated[
         bool, typer.Option("--include-unfinished", help="Also interrupted and pending ones.")
@@ -63,16 +65,16 @@ async def maintain(
     dry_run: DryRun = False,
 ) -> None:
     """Create partitions ahead. With --ttl, expire idle threads and drop old partitions."""
-    await directory.check_tenant_exists(session.saver._scope)
-    report = await session.saver.amaintain(
+    await directory.check_tenant_exists(invocation.saver.scope)
+    report = await invocation.saver.amaintain(
         ttl=ttl,
         dry_run=dry_run,
         include_unfinished=include_unfinished,
         partition_width=partition_width,
     )
     by_tenant = {tenant or "": ids for tenant, ids in report.expired_by_tenant.items()}
-    session.output.data(asdict(report) | {"expired_by_tenant": by_tenant, "dry_run": dry_run})
-    session.output.table(
+    invocation.output.data(asdict(report) | {"expired_by_tenant": by_tenant, "dry_run": dry_run})
+    invocation.output.table(
         "Dry run: nothing was changed" if dry_run else "Maintenance",
         ("What", "Count"),
         (
@@ -88,7 +90,7 @@ async def maintain(
 
 @command("prune")
 async def prune_threads(
-    session: Session,
+    invocation: Invocation,
     thread_ids: Annotated[list[str] | None, typer.Argument()] = None,
     idle_for: Annotated[
         timedelta | None, duration_option("Prune every thread idle this long.")
@@ -108,12 +110,12 @@ async def prune_threads(
     async def prune_one(scope: Scope, thread: Thread) -> Removed:
         return await policy.prune(scope, [thread.id], strategy, keep, older_than, dry_run)
 
-    idle_since = await session.saver._database.time_ago(idle_for)
-    sweep = Sweep(session, prune_one, thread_ids, idle_since)
+    idle_since = await invocation.saver.scope.database.time_ago(idle_for)
+    sweep = Sweep(invocation, prune_one, thread_ids, idle_since)
     removed = Removed()
     async for each in sweep.results("Pruning"):
         removed += each
-    session.output.line(
+    invocation.output.line(
         f"{'Would remove' if dry_run else 'Removed'} {removed.checkpoints:,} checkpoints, "
         f"{removed.writes:,} writes and {size(removed.bytes)} from {sweep.done:,} threads."
     )
@@ -122,44 +124,44 @@ async def prune_threads(
 
 @command("verify")
 async def verify(
-    session: Session, thread_ids: Annotated[list[str] | None, typer.Argument()] = None
+    invocation: Invocation, thread_ids: Annotated[list[str] | None, typer.Argument()] = None
 ) -> int:
     """Check that every checkpoint rebuilds, in the named threads or in all."""
-    sweep = Sweep(session, verifying.verify, thread_ids)
+    sweep = Sweep(invocation, verifying.verify, thread_ids)
     count = sum([each async for each in sweep.results("Verifying")])
-    session.output.line(f"{count:,} checkpoints in {sweep.done:,} threads rebuild.")
+    invocation.output.line(f"{count:,} checkpoints in {sweep.done:,} threads rebuild.")
     return sweep.finish({"checkpoints": count})
 
 
 @command("rekey")
 async def rekey(
-    session: Session,
+    invocation: Invocation,
     include_clear: Annotated[
         bool, typer.Option("--include-clear", help="Also encrypt the threads that are in clear.")
     ] = False,
     dry_run: DryRun = False,
 ) -> int:
     """Put encrypted threads under a new key. --serde must write with it and read with both."""
-    if session.saver._scope.codec.cipher is None:
+    if invocation.saver.scope.codec.cipher is None:
         raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
 
     async def rekey_one(scope: Scope, thread: Thread) -> tuple[str, bool]:
         done = await rewrite.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
         return thread.tenant, done
 
-    sweep = Sweep(session, rekey_one)
+    sweep = Sweep(invocation, rekey_one)
     rekeyed, in_clear = Counter[str](), Counter[str]()
     async for tenant, is_rekeyed in sweep.results("Rekeying"):
         (rekeyed if is_rekeyed else in_clear)[tenant] += 1
-    session.output.table(
+    invocation.output.table(
         "Dry run: nothing was changed" if dry_run else "Threads",
         ("Tenant", "Under the new key", "Left in clear"),
         ((tenant, rekeyed[tenant], in_clear[tenant]) for tenant in sorted(rekeyed | in_clear)),
     )
     verb = "would be" if dry_run else "are"
-    session.output.line(f"{rekeyed.total():,} threads {verb} under the new key.")
+    invocation.output.line(f"{rekeyed.total():,} threads {verb} under the new key.")
     if in_clear:
-        session.output.line(
+        invocation.output.line(
             f"{in_clear.total():,} {verb} left in clear. Once every application that reads them "
             "has the key, add --include-clear."
         )
@@ -174,8 +176,8 @@ async def rekey(
 
 
 @command("distribute", without=("tenant", "serde"))
-async def distribute(session: Session) -> None:
+async def distribute(invocation: Invocation) -> None:
     """Spread the schema over the workers of a Citus cluster."""
-    is_new = await citus.distribute(session.saver._database)
-    session.output.data({"changed": is_new})
-    session.output.line(f"The schema {'is now' if is_new else 'was already'} distributed.")
+    is_new = await citus.distribute(invocation.saver.scope.database)
+    invocation.output.data({"changed": is_new})
+    invocation.output.line(f"The schema {'is now' if is_new else 'was already'} distributed.")

@@ -11,7 +11,7 @@ from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Thread
 from ..threads import directory, locking
-from .app import FOUND_PROBLEMS, Session
+from .app import FOUND_PROBLEMS, Invocation
 from .output import tracked
 
 T = TypeVar("T")
@@ -24,25 +24,25 @@ class Failure(Struct, frozen=True):
 
 
 class Sweep(Generic[T]):
-    """Over the named threads, or else all: of the session's tenant, or with none of every one."""
+    """Over the named threads, or else all: of `--tenant`, or without it of every tenant."""
 
     def __init__(
         self,
-        session: Session,
+        invocation: Invocation,
         job: Callable[[Scope, Thread], Awaitable[T]],
         thread_ids: list[str] | None = None,
         idle_since: datetime | None = None,
     ) -> None:
         self.done = 0
         self._failures: list[Failure] = []
-        self._session, self._job = session, job
+        self._invocation, self._job = invocation, job
         self._thread_ids, self._idle_since = thread_ids, idle_since
 
     async def results(self, label: str) -> AsyncIterator[T]:
-        scope = self._session.saver._scope
+        scope = self._invocation.saver.scope
         await directory.check_tenant_exists(scope)
         total = len(self._thread_ids or ()) or await locking.count(
-            scope.store.database, self._session.tenant, self._idle_since
+            scope.database, self._invocation.tenant, self._idle_since
         )
         async for thread in tracked(self._threads(scope), label, total):
             try:
@@ -54,21 +54,21 @@ class Sweep(Generic[T]):
                 self._failures.append(Failure(thread.tenant or None, thread.id, str(error)))
 
     def finish(self, totals: dict[str, object]) -> int:
-        return finish(self._session, {"threads": self.done, **totals}, self._failures)
+        return finish(self._invocation, {"threads": self.done, **totals}, self._failures)
 
     async def _threads(self, scope: Scope) -> AsyncIterator[Thread]:
         for thread_id in self._thread_ids or ():
             yield scope.thread(thread_id)
         if not self._thread_ids:
-            pages = locking.scan(scope.store.database, self._session.tenant, self._idle_since)
+            pages = locking.scan(scope.database, self._invocation.tenant, self._idle_since)
             async for page in pages:
                 for row in page:
                     yield locking.of_row(row)
 
 
-def finish(session: Session, totals: dict[str, object], failures: list[Failure]) -> int:
+def finish(invocation: Invocation, totals: dict[str, object], failures: list[Failure]) -> int:
     """Print the failures, and return the exit code."""
-    session.output.data(totals | {"failed": failures})
+    invocation.output.data(totals | {"failed": failures})
     rows = ((each.tenant, each.thread_id, each.error) for each in failures)
-    session.output.table("Failed", ("Tenant", "Thread", "Why"), rows)
+    invocation.output.table("Failed", ("Tenant", "Thread", "Why"), rows)
     return FOUND_PROBLEMS if failures else 0

@@ -23,7 +23,7 @@ async def run(url: str, turns: int, say: Callable[[str], None]) -> dict[str, int
         try:
             return await _converse(first, second, turns, say)
         finally:
-            await second._database.fetch("drop_schema")
+            await second.scope.database.fetch("drop_schema")
 
 
 async def _converse(

@@ -55,7 +55,7 @@ async def maintain(
         raise InvalidInputError(
             "All tenants share the partitions: set the width on the root saver."
         )
-    database = scope.store.database
+    database = scope.database
     report = MaintenanceReport()
     idle_since = await database.time_ago(ttl)
 
@@ -131,7 +131,7 @@ async def _expire(
     """Delete those that are still idle, and return them."""
 
     async def delete(keys: list[str], size: int) -> Iterable[str]:
-        return await scope.store.database.transact(
+        return await scope.database.transact(
             lambda transaction: locking.delete_keys(transaction, keys, idle_since, statuses, size)
         )
 
@@ -139,5 +139,5 @@ async def _expire(
     gone: set[str] = set()
     for some in batches(by_key, _DELETES_PER_TRANSACTION):
         gone.update(await within_timeout(len(some), partial(delete, some)))
-    scope.store.cache.forget(gone)
+    scope.shared.cache.forget(gone)
     return [row for key, row in by_key.items() if key in gone]

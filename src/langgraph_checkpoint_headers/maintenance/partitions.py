@@ -50,7 +50,7 @@ async def create(database: Database, key: int) -> None:
 async def evacuate(scope: Scope, key: int) -> int:
     """Move the threads of a closed partition to an open one, and return how many."""
 
-    database = scope.store.database
+    database = scope.database
 
     async def move(thread: Thread, size: int) -> bool:
         return await database.transact(partial(_move, scope, thread, key, size))

@@ -47,7 +47,7 @@ async def take(database: Database, largest: int) -> Overview:
         large = await transaction.fetch("largest_threads", largest) if largest else []
         return Overview(
             database.schema,
-            await schema.revision(transaction),
+            (await schema.inspect(transaction, database.schema)).revision,
             is_distributed,
             sum(counts.values()),
             sizes.total(),

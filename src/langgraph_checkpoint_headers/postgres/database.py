@@ -13,10 +13,9 @@ import asyncpg
 from ..errors import DatabaseUnavailableError, InputTypeError, InvalidInputError, UsageError
 from . import driver_errors, schema
 from .connection import MAY_BE_PREPARED
-from .connection import open_pool as open_pool
 from .pool import Leases, is_open
+from .retry_timing import ATTEMPT_SHARE, Backoff, fetch_until_silent
 from .statements import statement
-from .timeouts import ATTEMPT_SHARE, Backoff, fetch_until_silent
 
 T = TypeVar("T")
 Row = asyncpg.Record
@@ -38,9 +37,6 @@ class Queryable(Protocol):
     """A `Database` or a `Transaction`."""
 
     async def fetch(self, name: str, *args: object) -> list[Row]: ...
-
-
-Session = Queryable
 
 
 class Transaction:
@@ -168,7 +164,7 @@ class Database:
         await asyncio.gather(*(self.fetch_sql("SELECT") for _ in range(count)))
 
     async def _check_schema(self) -> None:
-        await self.transact(schema.check, needs_schema=False)
+        await self.transact(lambda each: schema.check(each, self.schema), needs_schema=False)
         self._has_schema = True
 
     async def _run(self, work: _Work[T], *, needs_schema: bool = True) -> T:

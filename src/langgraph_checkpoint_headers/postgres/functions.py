@@ -5,6 +5,7 @@ Revisions change tables. Whatever reaches the newest revision then installs thes
 
 from pathlib import Path
 
+from .schema import REVISION
 from .statements import FOLDER, expand, statement
 
 _SHARED = FOLDER / "functions"
@@ -22,7 +23,7 @@ def installation() -> list[str]:
         statement("partition_functions").replace("<rows>", rows),
         *_definitions(_SHARED).values(),
         "SELECT specialize_functions(partition_key) FROM partitions",
-        statement("after_functions"),
+        statement("after_functions").replace("<revision>", f"'{REVISION}'"),
     ]
 
 

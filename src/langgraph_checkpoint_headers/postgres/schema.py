@@ -1,14 +1,12 @@
 """The schema's name and revision."""
 
-import asyncio
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from ..errors import InvalidInputError, SchemaError
 from ..limits import check_text
 from .driver_errors import MIGRATE
-
-if TYPE_CHECKING:
-    from .database import Database, Transaction
 
 DEFAULT = "checkpoint_headers"
 ENVIRONMENT_VARIABLE = "CHECKPOINT_HEADERS_SCHEMA"
@@ -27,46 +25,44 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-async def revision(transaction: "Transaction") -> str | None:
-    """The database's revision. Raises if it has left this release behind."""
-    name = transaction.database.schema
-    if not await transaction.fetch("find_table", name, VERSION_TABLE):
-        return None
-    if not await transaction.fetch("find_table", name, "settings"):
-        return None
-    rows = await transaction.fetch("read_revision")
-    if rows and rows[0]["oldest_saver"] > REVISION:
+class _Queryable(Protocol):
+    async def fetch(self, name: str, *args: object) -> list[Any]: ...
+
+
+class Found(Struct, frozen=True):
+    """How a schema stands."""
+
+    revision: str | None = None
+    is_renamed: bool = False
+    """Whether its functions still look for their tables under an earlier name."""
+
+    @property
+    def needs_upgrade(self) -> bool:
+        return self.revision is None or self.revision < REVISION or self.is_renamed
+
+
+async def inspect(source: _Queryable, name: str) -> Found:
+    """Raises if the schema has left this release behind."""
+    for table in (VERSION_TABLE, "settings"):
+        if not await source.fetch("find_table", name, table):
+            return Found()
+    for row in await source.fetch("read_revision"):
+        is_renamed = row["installed_in"] not in (None, name)
+        if row["oldest_saver"] > REVISION or (is_renamed and row["version_num"] > REVISION):
+            raise SchemaError(
+                f"Schema {name!r} is at revision {row['version_num']}, which this release cannot "
+                "run on. Run `pip install --upgrade langgraph-checkpoint-headers`."
+            )
+        return Found(row["version_num"], is_renamed)
+    return Found()
+
+
+async def check(source: _Queryable, name: str) -> None:
+    found = await inspect(source, name)
+    if found.is_renamed:
+        raise SchemaError(f"Schema {name!r} has been renamed since its last upgrade. {MIGRATE}")
+    if found.needs_upgrade:
+        state = f"at revision {found.revision}" if found.revision else "not migrated"
         raise SchemaError(
-            f"Schema {name!r} is at revision {rows[0]['version_num']}, which this release cannot "
-            "run on. Run `pip install --upgrade langgraph-checkpoint-headers`."
+            f"Schema {name!r} is {state}, and this release needs revision {REVISION}. {MIGRATE}"
         )
-    return rows[0]["version_num"] if rows else None
-
-
-async def check(transaction: "Transaction") -> None:
-    current = await revision(transaction)
-    if current is None or current < REVISION:
-        state = f"at revision {current}" if current else "not migrated"
-        raise SchemaError(
-            f"Schema {transaction.database.schema!r} is {state}, and this release needs revision "
-            f"{REVISION}. {MIGRATE}"
-        )
-
-
-async def upgrade(database: "Database") -> None:
-    async def migrate(transaction: "Transaction") -> None:
-        await transaction.execute(MIGRATION_LOCK)
-        current = await revision(transaction)
-        if current is None:  # A downgrade leaves it behind, and the script makes it anew.
-            await transaction.fetch("drop_version_table")
-        if current is None or current < REVISION:
-            await transaction.execute(await asyncio.to_thread(_script, database.schema, current))
-
-    await database.transact(migrate, needs_schema=False)
-
-
-def _script(name: str, current: str | None) -> str:
-    # Imported here, in a thread: Alembic is slow to load, and most programs never need it.
-    from ..migrations.environment import upgrade_script
-
-    return upgrade_script(name, current, in_transaction=True)

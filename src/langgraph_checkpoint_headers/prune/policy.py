@@ -50,7 +50,7 @@ async def prune(
     removed = Removed()
     for thread in named:
         work = partial(prune_one, thread)
-        removed += await scope.store.database.transact(work, commit=not dry_run)
+        removed += await scope.database.transact(work, commit=not dry_run)
     return removed
 
 
@@ -89,6 +89,6 @@ async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
         if not kept:
             await locking.drop_if_empty(locked, await locked.usage())
 
-    database = scope.store.database
+    database = scope.database
     for row in await database.fetch("threads_of_runs", keys, scope.tenant) if keys else ():
         await database.transact(partial(delete_from, locking.of_row(row)))

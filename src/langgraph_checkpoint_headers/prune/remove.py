@@ -5,7 +5,7 @@ from collections.abc import Collection
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec.structs import replace
 
-from ..keys import random_token
+from ..keys import DELETED_RUN, random_token
 from ..postgres.statements import as_json, as_texts
 from ..storage.headers import Header
 from ..threads import rewrite
@@ -13,9 +13,6 @@ from ..threads.locking import Locked, Removed
 from ..threads.rewrite import StoredWrites
 from . import candidates, lineage
 from .candidates import Key, Outline, joined
-
-# The run of writes that outlive their own, because a DeltaChannel is rebuilt from them.
-DELETED_RUN = "0" * 32
 
 
 async def trim(

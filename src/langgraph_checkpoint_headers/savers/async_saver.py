@@ -8,7 +8,7 @@ import asyncpg
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..calls.cache import DEFAULT_BYTES
-from ..calls.scope import OnConflict, Store
+from ..calls.scope import OnConflict, Shared
 from ..postgres.connection import open_pool
 from ..postgres.database import DEFAULT_DEADLINE, Database
 from ..postgres.schema import DEFAULT as DEFAULT_SCHEMA
@@ -31,11 +31,11 @@ class AsyncHeaderSaver(BaseHeaderSaver):
     ) -> None:
         """Use the application's own pool, on the event loop that runs now or first uses this."""
         super().__init__(serde)
-        self._shared = Store(Database(pool, schema, retry_deadline), cache_bytes, on_conflict)
+        self._own = Shared(Database(pool, schema, retry_deadline), cache_bytes, on_conflict)
 
     @property
-    def _store(self) -> Store:
-        return self._shared
+    def _shared(self) -> Shared:
+        return self._own
 
     @classmethod
     @must_be_entered
@@ -62,9 +62,9 @@ class AsyncHeaderSaver(BaseHeaderSaver):
                 retry_deadline=retry_deadline,
                 cache_bytes=cache_bytes,
             )
-            saver._database.leases.may_linger = True
+            saver.scope.database.leases.may_linger = True
             try:
-                await saver._database.connect(min_size)
+                await saver.scope.database.connect(min_size)
                 yield saver
             finally:
                 await saver.aclose()
@@ -75,6 +75,6 @@ class AsyncHeaderSaver(BaseHeaderSaver):
 
     async def aclose(self) -> None:
         """Wait for the writes in flight, and take no more calls. The pool stays open."""
-        await self._store.finish_writes()
-        self._database.is_closed = True
-        await self._database.leases.close()
+        await self._shared.finish_writes()
+        self.scope.database.is_closed = True
+        await self.scope.database.leases.close()

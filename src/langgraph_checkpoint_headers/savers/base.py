@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ..calls import runs
-from ..calls.scope import Scope, Store
+from ..calls.scope import Scope, Shared
 from ..checkpoints import delta_history, get, listing, progress, transcripts
 from ..checkpoints.channels import get_channels
 from ..checkpoints.listing import CheckpointHeader, Query
@@ -28,8 +28,7 @@ from ..checkpoints.put import Put, PutWrites
 from ..keys import NO_TENANT, check_tenant
 from ..maintenance import expiry
 from ..maintenance.expiry import MaintenanceReport
-from ..postgres import schema
-from ..postgres.database import Database
+from ..migrations import upgrading
 from ..prune import policy
 from ..storage.values import Codec
 from ..storage.versions import next_version
@@ -49,18 +48,15 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
 
     @property
     @abstractmethod
-    def _store(self) -> Store:
+    def _shared(self) -> Shared:
         """Shared with the copies that `with_allowlist` and `for_tenant` make."""
 
     @property
-    def _database(self) -> Database:
-        return self._store.database
-
-    @property
-    def _scope(self) -> Scope:
+    def scope(self) -> Scope:
+        """The way in for the command and the shadow. It is no part of the public interface."""
         if self._codec.given is not self.serde:  # `with_allowlist` replaces it on a copy.
             self._codec = Codec(self.serde)
-        return Scope(self._store, self._codec, self._tenant)
+        return Scope(self._shared, self._codec, self._tenant)
 
     def for_tenant(self, name: str) -> Self:
         """A saver on the same pool that sees only this tenant's threads."""
@@ -73,9 +69,9 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         return version
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        scope = self._scope
+        scope = self.scope
         address = scope.address(config)
-        return await get.get_tuple(scope, address, runs.begin(scope.store, address.thread))
+        return await get.get_tuple(scope, address, runs.begin(scope.shared, address.thread))
 
     def alist(
         self,
@@ -85,7 +81,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        return listing.list_checkpoints(self._scope, Query(config, filter, before, limit))
+        return listing.list_checkpoints(self.scope, Query(config, filter, before, limit))
 
     async def aput(
         self,
@@ -94,7 +90,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await Put(self._scope, config, checkpoint, metadata, new_versions).commit()
+        return await Put(self.scope, config, checkpoint, metadata, new_versions).commit()
 
     async def aput_writes(
         self,
@@ -103,22 +99,22 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await PutWrites(self._scope, config, writes, task_id, task_path).commit()
+        await PutWrites(self.scope, config, writes, task_id, task_path).commit()
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await delta_history.read(self._scope, self._scope.address(config), channels)
+        return await delta_history.read(self.scope, self.scope.address(config), channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
-        return await transcripts.read(self._scope, self._scope.address(config), ref)
+        return await transcripts.read(self.scope, self.scope.address(config), ref)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await locking.delete_one(self._scope, self._scope.thread(thread_id))
+        await locking.delete_one(self.scope, self.scope.thread(thread_id))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Remove these runs' checkpoints and writes. Every other checkpoint keeps its state."""
-        await policy.delete_runs(self._scope, run_ids)
+        await policy.delete_runs(self.scope, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread whole. Raises `ThreadExistsError` if the target holds anything.
@@ -126,7 +122,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         The copy stands alone: it belongs to none of the source's runs, so `adelete_for_runs`
         leaves it whole.
         """
-        scope = self._scope
+        scope = self.scope
         await copying.copy(scope, scope.thread(source_thread_id), scope.thread(target_thread_id))
 
     async def aprune(  # type: ignore[override]
@@ -142,7 +138,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
 
         With `strategy="delete"`, remove the threads whole, in one transaction.
         """
-        return await policy.prune(self._scope, thread_ids, strategy, keep, older_than, dry_run)
+        return await policy.prune(self.scope, thread_ids, strategy, keep, older_than, dry_run)
 
     async def amaintain(
         self,
@@ -157,10 +153,10 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         Interrupted and pending threads are spared, unless `include_unfinished`. A new
         `partition_width` is remembered. A tenant's saver only expires its own threads.
         """
-        return await expiry.maintain(self._scope, ttl, dry_run, include_unfinished, partition_width)
+        return await expiry.maintain(self.scope, ttl, dry_run, include_unfinished, partition_width)
 
     async def adelete_tenant(self, name: str) -> Removed:
-        return await locking.delete_tenant(self._scope, check_tenant(name, self._tenant))
+        return await locking.delete_tenant(self.scope, check_tenant(name, self._tenant))
 
     async def aget_channels(
         self,
@@ -170,7 +166,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         channels: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """The values of some channels. A `DeltaChannel` needs `channels=graph.channels`."""
-        return await get_channels(self._scope, self, self._scope.address(config), names, channels)
+        return await get_channels(self.scope, self, self.scope.address(config), names, channels)
 
     async def aget_progress(
         self,
@@ -181,7 +177,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         channels: Mapping[str, Any] | None = None,
     ) -> Progress:
         """The items that a list channel has gained since the cursor `after`."""
-        scope = self._scope
+        scope = self.scope
         return await progress.get_progress(
             scope, self, scope.address(config), name, after, channels
         )
@@ -195,7 +191,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointHeader]:
         """What `alist` would list, without any values."""
-        return listing.list_headers(self._scope, Query(config, filter, before, limit))
+        return listing.list_headers(self.scope, Query(config, filter, before, limit))
 
     def alist_threads(
         self,
@@ -207,14 +203,14 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         after: str | None = None,
     ) -> AsyncIterator[ThreadSummary]:
         """Threads, most recently active first. `filter` sees the metadata of all their runs."""
-        return directory.list_threads(self._scope, status, filter, idle_for, limit, after)
+        return directory.list_threads(self.scope, status, filter, idle_for, limit, after)
 
     def alist_tenants(self) -> AsyncIterator[str]:
         """The names of the tenants that have a thread, in order. A tenant's saver sees its own."""
-        return directory.list_tenants(self._scope)
+        return directory.list_tenants(self.scope)
 
     async def _upgrade(self) -> None:
-        await schema.upgrade(self._database)
+        await upgrading.upgrade(self.scope.database)
 
     get_tuple = blocking(aget_tuple)
     list = blocking_iterator(alist)

@@ -29,7 +29,7 @@ def blocking(
     # `wraps` shows the real signature, where LangGraph looks for `task_path`.
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        loop = _other_loop(self._database, method.__name__)
+        loop = _other_loop(self.scope.database, method.__name__)
         pending: Awaitable[T] = getattr(self, method.__name__)(*args, **kwargs)
         return _wait(loop, pending)
 
@@ -46,7 +46,9 @@ def blocking_iterator(
         items = getattr(self, method.__name__)(*args, **kwargs)
         end = None
         while end is None:
-            ready, end = _wait(_other_loop(self._database, method.__name__), _read_ahead(items))
+            ready, end = _wait(
+                _other_loop(self.scope.database, method.__name__), _read_ahead(items)
+            )
             yield from ready
         if not isinstance(end, StopAsyncIteration):
             raise end
@@ -59,7 +61,7 @@ def from_any_loop(method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutin
 
     @functools.wraps(method)
     async def call(self: Any, /, *args: Any, **kwargs: Any) -> T:
-        return await _forward(self._database, lambda: method(self, *args, **kwargs))
+        return await _forward(self.scope.database, lambda: method(self, *args, **kwargs))
 
     return call
 
@@ -74,7 +76,7 @@ def iterator_from_any_loop(
         items = method(self, *args, **kwargs)
         end = None
         while end is None:
-            ready, end = await _forward(self._database, lambda: _read_ahead(items))
+            ready, end = await _forward(self.scope.database, lambda: _read_ahead(items))
             for item in ready:
                 yield item
         if not isinstance(end, StopAsyncIteration):

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ..calls.scope import Store
+from ..calls.scope import Shared
 from ..errors import InputTypeError, UsageError
 from .async_saver import AsyncHeaderSaver
 from .base import BaseHeaderSaver
@@ -44,7 +44,7 @@ class _Host:
     """A thread that keeps an async saver open, in one process."""
 
     def __init__(self, conn_string: str, options: dict[str, Any]) -> None:
-        self.opened: Future[Store] = Future()
+        self.opened: Future[Shared] = Future()
         self._closing: Future[None] = Future()
         self._pid = os.getpid()
         # It connects in its first call, which another event loop can wait for without blocking.
@@ -58,7 +58,7 @@ class _Host:
         asyncio.get_running_loop().set_default_executor(_LastingExecutor())
         try:
             async with opening as saver:
-                self.opened.set_result(saver._store)
+                self.opened.set_result(saver._shared)
                 await asyncio.wrap_future(self._closing)
         except Exception as error:
             self.opened.set_exception(error)
@@ -78,7 +78,7 @@ class _Hosts:
         # A child never touches its parent's host, whose thread did not survive the fork.
         self._by_pid: dict[int, _Host] = {}
 
-    def store(self) -> Store:
+    def shared(self) -> Shared:
         check_interpreter_runs()
         pid = os.getpid()
         try:
@@ -140,7 +140,7 @@ class HeaderSaver(BaseHeaderSaver):
         """Connect now, and close at the end of the `with` block."""
         saver = cls(conn_string, serde=serde, **options)
         try:
-            database = saver._database
+            database = saver.scope.database
             connecting = database.connect(options.get("min_size", 1))
             asyncio.run_coroutine_threadsafe(connecting, database.loop).result()
             yield saver
@@ -148,8 +148,8 @@ class HeaderSaver(BaseHeaderSaver):
             saver.close()
 
     @property
-    def _store(self) -> Store:
-        return self._hosts.store()
+    def _shared(self) -> Shared:
+        return self._hosts.shared()
 
     def close(self) -> None:
         """Wait for the writes in flight, and disconnect."""

@@ -88,11 +88,11 @@ class ReadingOld(Checker):
             return Standing.UNCHECKED
 
     async def may_use_old(self, scope: Scope, thread: Thread) -> bool:
-        find = partial(self.standby.call, records.find, scope.store.database, thread)
+        find = partial(self.standby.call, records.find, scope.database, thread)
         return await tenancy.may_use(self._old.official, thread, self._tenant_from, find)
 
     async def doubtful_threads(self, scope: Scope) -> AsyncIterator[Thread]:
-        fetch = partial(self.standby.call, scope.store.database.fetch)
+        fetch = partial(self.standby.call, scope.database.fetch)
         # If our side fails, so does the check of each thread that is listed, which counts it.
         with suppress(TransferError):
             async for thread in records.removed_here(scope, self._old.official, fetch):
@@ -144,7 +144,7 @@ class ReadingNew(Checker):
             return True  # Nothing reaches the old saver until `check` has asked again.
 
     async def _owns(self, scope: Scope, thread: Thread) -> bool:
-        find = partial(records.find, scope.store.database, thread)
+        find = partial(records.find, scope.database, thread)
         return await tenancy.may_use(self._official, thread, self._tenant_from, find)
 
     async def doubtful_threads(self, scope: Scope) -> AsyncIterator[Thread]:

@@ -14,7 +14,8 @@ from msgspec import Struct
 from ..errors import SchemaError
 from ..paging import pages
 from ..postgres import schema
-from ..postgres.database import DEFAULT_DEADLINE, Database, open_pool
+from ..postgres.connection import open_pool
+from ..postgres.database import DEFAULT_DEADLINE, Database
 from ..postgres.statements import as_json, statement
 from ..storage.pending_writes import Slot
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ..calls.scope import Scope
 from ..keys import NO_TENANT, Thread
-from ..postgres.database import Row, Session
+from ..postgres.database import Queryable, Row
 from .official import CheckpointKey, Indexed, Official
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -77,21 +77,21 @@ class Records(Struct, frozen=True):
         return fates[0] if fates and Fate.LIVES not in fates else Fate.LIVES
 
 
-async def find(session: Session, thread: Thread) -> Records:
+async def find(session: Queryable, thread: Thread) -> Records:
     found = {
         row[0]: Record(*row) for row in await session.fetch("shared_records", _hash(thread.id))
     }
     return Records(found.pop(thread.key, None), list(found.values()))
 
 
-async def remember(session: Session, thread: Thread, first_id: str | None) -> None:
+async def remember(session: Queryable, thread: Thread, first_id: str | None) -> None:
     """Note that the thread is in both savers, and that no removal is left to follow."""
     first_hash = None if first_id is None else _hash(first_id)
     has_tenant = thread.tenant != NO_TENANT
     await session.fetch("remember_shared", thread.key, _hash(thread.id), has_tenant, first_hash)
 
 
-async def forget(session: Session, thread: Thread) -> None:
+async def forget(session: Queryable, thread: Thread) -> None:
     await session.fetch("forget_shared", thread.key)
 
 

@@ -62,7 +62,7 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
 
     Return None if the thread needs a repair.
     """
-    database, codec = pair.scope.store.database, pair.scope.codec
+    database, codec = pair.scope.database, pair.scope.codec
     standing, oldest, fingerprint, recent, specials = Standing.ABSENT, "", "0 0", "", {}
     for facts in await database.fetch("shadow_facts", thread.key):
         if not facts["is_shared"] or (pair.marks_copies and not facts["is_copy"]):
@@ -90,7 +90,7 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
 async def repair(pair: Pair, thread: Thread) -> Standing:
     """Finish pending removals, then give each side what it lacks. Our lock orders all repairs."""
     work = partial(_repair_locked, pair, thread)
-    outcome, followed = await pair.scope.store.database.transact(work, waits_on_others=True)
+    outcome, followed = await pair.scope.database.transact(work, waits_on_others=True)
     if followed:
         await reminders.clear_theirs(pair.official, thread.id, followed)
     if isinstance(outcome, BehindError):
@@ -102,7 +102,7 @@ async def _repair_locked(
     pair: Pair, thread: Thread, transaction: Transaction
 ) -> tuple[Standing | BehindError, list[str]]:
     """Return the outcome, and the official saver's reminders that we have followed."""
-    locked = await locking.claim(pair.scope, transaction, thread)
+    locked = await locking.lock_or_create(pair.scope, transaction, thread)
     await _remove_in_old(pair, locked)
     for_us = await reminders.theirs(pair.official, thread)
     locked = await _remove_in_new(pair, locked, for_us)
@@ -149,7 +149,7 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
         await records.forget(locked.transaction, locked.thread)
         return locked
     await policy.keep_latest(locked)
-    return await locking.claim(pair.scope, locked.transaction, locked.thread)
+    return await locking.lock_or_create(pair.scope, locked.transaction, locked.thread)
 
 
 async def _exchange(pair: Pair, locked: Locked) -> Standing:

@@ -22,7 +22,6 @@ from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError, TransferError
 from ..keys import NO_TENANT, Thread, checkpoint_id_of
 from ..limits import check_names
-from ..postgres.database import Database
 from ..prune import policy
 from ..savers.base import BaseHeaderSaver
 from ..savers.sync_bridge import blocking, blocking_iterator
@@ -100,12 +99,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return self._standby.differences
 
     @property
-    def _database(self) -> Database:
-        return self.new._database
-
-    @property
-    def _scope(self) -> Scope:
-        return self.new._scope
+    def scope(self) -> Scope:
+        return self.new.scope
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         clone = copy.copy(self)
@@ -146,7 +141,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         given = (config or {}).get("configurable") or {}
         query: dict[str, Any] = {"filter": filter, "before": before}
         if "thread_id" in given:
-            standing = await self._check(self._scope.thread(given["thread_id"]))
+            standing = await self._check(self.scope.thread(given["thread_id"]))
             listed = self._side_for(standing).list(_as_text(config), limit=limit, **query)
         else:
             listed = self._list_all(partial(self._read_side.list, config, **query), limit)
@@ -164,7 +159,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
                 served[thread.id] = await self._is_served_by_read_side(thread)
             return served[thread.id]
 
-        async for thread in self._checker.doubtful_threads(self._scope):
+        async for thread in self._checker.doubtful_threads(self.scope):
             await is_served(thread)
         given: set[tuple[str, ...]] = set()
         asked = limit
@@ -174,7 +169,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
                 found += 1
                 named = each.config["configurable"]
                 key = named["thread_id"], named["checkpoint_ns"], named["checkpoint_id"]
-                if key not in given and await is_served(self._scope.thread(named["thread_id"])):
+                if key not in given and await is_served(self.scope.thread(named["thread_id"])):
                     yield each
                     if limit:
                         given.add(key)
@@ -186,7 +181,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
     async def _is_served_by_read_side(self, thread: Thread) -> bool:
         try:
-            is_ours = await self._checker.may_use_old(self._scope, thread)
+            is_ours = await self._checker.may_use_old(self.scope, thread)
         except UnknownTenantError:
             is_ours = False
         standing = await self._check(thread) if is_ours else Standing.FOREIGN
@@ -199,7 +194,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        scope, config = self._scope, _as_text(config)
+        scope, config = self.scope, _as_text(config)
         if isinstance(self._tenant_from, str):
             metadata = tenancy.with_tenant(config, metadata, self._tenant_from, scope.tenant)
         address = scope.address(config)
@@ -216,13 +211,13 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     ) -> None:
         config = _as_text(config)
         await self._save(
-            config, partial(SavingWrites, self._scope, config, writes, task_id, task_path)
+            config, partial(SavingWrites, self.scope, config, writes, task_id, task_path)
         )
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete a thread on both sides. If the unread side fails, the next load finishes it."""
-        thread = self._scope.thread(thread_id)
-        if await self._checker.may_use_old(self._scope, thread):
+        thread = self.scope.thread(thread_id)
+        if await self._checker.may_use_old(self.scope, thread):
             await self._read_side.remove(thread, "delete")
             await self._check(thread)
         else:
@@ -230,7 +225,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep only each thread's latest checkpoints, or with `strategy="delete"` nothing."""
-        named = [self._scope.thread(each) for each in check_names("thread_ids", thread_ids)]
+        named = [self.scope.thread(each) for each in check_names("thread_ids", thread_ids)]
         policy.check_strategy(strategy)
         for thread in named:
             if strategy != "keep_latest":
@@ -249,7 +244,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         *,
         is_load: bool = False,
     ) -> T:
-        thread = self._scope.address(config).thread
+        thread = self.scope.address(config).thread
         standing = self._standings.get(thread.key)
         if standing is None or (is_load and not runs.is_inside_node(thread)):
             standing = await self._check(thread, checkpoint_id_of(config))
@@ -257,7 +252,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
         async def compare_with_other() -> None:
             answers = {self._read_side: answer, self._other_side: await read(self._other_side)}
-            parts = compare(answers[self._old_side], answers[self._new_side], self._scope.codec)
+            parts = compare(answers[self._old_side], answers[self._new_side], self.scope.codec)
             self._standby.note_differences(thread, parts)
 
         if self.compare and standing in _MIRRORED:
@@ -271,7 +266,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         first_id: str | None = None,
     ) -> T:
         """`serialize` is told whether our side stores a copy. `first_id` starts a thread."""
-        thread = self._scope.address(config).thread
+        thread = self.scope.address(config).thread
         standing = self._standings.get(thread.key)
         side = self._side_for(standing)
         saving = serialize(side is self._old_side)
@@ -294,7 +289,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return result
 
     async def _note_start(self, thread: Thread, first_id: str | None) -> None:
-        await records.remember(self._database, thread, first_id)
+        await records.remember(self.scope.database, thread, first_id)
         if self._standings.get(thread.key) is Standing.ABSENT:
             self._standings[thread.key] = Standing.IN_STEP
 
@@ -307,7 +302,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return self._read_side
 
     async def _check(self, thread: Thread, checkpoint_id: str | None = None) -> Standing:
-        standing = await self._checker.check(self._scope, thread, checkpoint_id)
+        standing = await self._checker.check(self.scope, thread, checkpoint_id)
         if standing not in (*_MIRRORED, Standing.UNCHECKED):
             self._standby.note_failure(thread, standing.value)
         self._standings[thread.key] = standing
@@ -341,11 +336,11 @@ def _check_pair(
         raise InputTypeError("old must be a PostgresSaver or an AsyncPostgresSaver.")
     if not isinstance(new, BaseHeaderSaver):
         raise InputTypeError("new must be an AsyncHeaderSaver or a HeaderSaver.")
-    if getattr(old, "loop", new._database.loop) is not new._database.loop:
+    if getattr(old, "loop", new.scope.database.loop) is not new.scope.database.loop:
         raise InvalidInputError(
             "An AsyncPostgresSaver needs an AsyncHeaderSaver on the same event loop."
         )
-    scope = new._scope
+    scope = new.scope
     if scope.codec.cipher is None and hasattr(old.serde, "cipher") and old.serde is not new.serde:
         raise InvalidInputError("old encrypts and new does not: give both the same serde.")
     if scope.tenant == NO_TENANT:

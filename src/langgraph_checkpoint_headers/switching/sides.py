@@ -83,17 +83,17 @@ class NewSide:
         return await saving.to_new()
 
     async def remove(self, thread: Thread, action: Action) -> None:
-        scope = self.saver._scope
+        scope = self.saver.scope
 
         async def remove_locked(transaction: Transaction) -> None:
-            locked = await locking.claim(scope, transaction, thread)
+            locked = await locking.lock_or_create(scope, transaction, thread)
             if action == "delete":
                 locked = await locking.empty(locked)
             else:
                 await policy.keep_latest(locked)
             await reminders.leave_ours(locked, action)
 
-        await scope.store.database.transact(remove_locked)
+        await scope.database.transact(remove_locked)
 
 
 class _InThreads(BaseCheckpointSaver[Any]):

@@ -64,7 +64,7 @@ async def import_threads(
 ) -> AsyncIterator[Outcome]:
     """Copy the source's threads, and then settle our copies of those that it no longer has."""
     is_told = scope.tenant != NO_TENANT or options.tenant_key is not None or options.no_tenant
-    if not is_told and await scope.store.database.fetch("any_shared_with_tenant"):
+    if not is_told and await scope.database.fetch("any_shared_with_tenant"):
         raise InvalidInputError(
             "Tenants here have threads from the official saver, and a copy with no tenant would "
             "outlive its tenant's delete. Pass --tenant-from KEY, --tenant NAME or --no-tenant."
@@ -76,7 +76,7 @@ async def import_threads(
 
     async def import_one(thread: Thread) -> Outcome:
         work = partial(_import, replace(scope, tenant=thread.tenant), official, options, thread)
-        return await scope.store.database.transact(work, waits_on_others=True)
+        return await scope.database.transact(work, waits_on_others=True)
 
     in_source = (scope.thread(thread_id) async for thread_id in official.thread_ids())
     async for outcome in _each(in_source, import_to_its_tenant):
@@ -88,7 +88,7 @@ async def import_threads(
 
 def export_threads(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
     """Copy one tenant's threads, or those that have none."""
-    pages = locking.scan(scope.store.database, scope.tenant)
+    pages = locking.scan(scope.database, scope.tenant)
     named = (locking.of_row(row) async for page in pages for row in page)
     return _each(named, partial(_export_one, scope, official))
 
@@ -97,7 +97,7 @@ def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
     """Delete in the target the threads that were in both savers, and are gone here."""
 
     async def gone() -> AsyncIterator[Thread]:
-        async for thread in records.removed_here(scope, official, scope.store.database.fetch):
+        async for thread in records.removed_here(scope, official, scope.database.fetch):
             if not await locking.exists(scope, thread):
                 yield thread
 
@@ -106,7 +106,7 @@ def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
 
 async def _export_one(scope: Scope, official: Official, thread: Thread) -> Outcome:
     work = partial(_export, scope, official, thread)
-    return await scope.store.database.transact(work, waits_on_others=True)
+    return await scope.database.transact(work, waits_on_others=True)
 
 
 async def _each(
@@ -147,7 +147,7 @@ async def _tenant_of(
         return scope.tenant
     names = await tenancy.named_in(official, thread.id, options.tenant_key) or set()
     if not names:  # A shadow or an export may have known.
-        database = scope.store.database
+        database = scope.database
         for record in (await records.find(database, thread)).others:
             names.update(row[0] for row in await database.fetch("tenant_of_key", record.thread_key))
     if not names and options.no_tenant:
@@ -164,7 +164,7 @@ async def _copies_not_in(
 ) -> AsyncIterator[Thread]:
     """A tenant's mere copies, or with None everyone's, whose ids the official saver lacks."""
     after = "0" * 32
-    while page := await scope.store.database.fetch("copies", after, tenant, _COPIES_PER_PAGE):
+    while page := await scope.database.fetch("copies", after, tenant, _COPIES_PER_PAGE):
         found = await official.fetch("official_absent", as_json([row["thread_id"] for row in page]))
         absent = {thread_id for [thread_id] in found}
         for row in page:
@@ -180,7 +180,7 @@ async def _import(
     thread: Thread,
     transaction: Transaction,
 ) -> Outcome:
-    locked = await locking.claim(scope, transaction, thread)
+    locked = await locking.lock_or_create(scope, transaction, thread)
     if await reminders.ours(locked):
         return Outcome(thread, "in both")  # The source still has what was removed here.
     held = await inventory.take(locked, official)
@@ -221,7 +221,7 @@ async def _import(
 async def _export(
     scope: Scope, official: Official, thread: Thread, transaction: Transaction
 ) -> Outcome:
-    locked = await locking.claim(scope, transaction, thread)
+    locked = await locking.lock_or_create(scope, transaction, thread)
     if await reminders.ours(locked) or await reminders.theirs(official, thread):
         raise TransferError(_UNFINISHED)
     held = await inventory.take(locked, official)

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from ..calls.scope import Scope
 from ..errors import ThreadExistsError
-from ..keys import Thread
+from ..keys import DELETED_RUN, Thread
 from ..paging import batches
 from ..postgres.database import Transaction
-from ..prune.remove import DELETED_RUN
 from ..storage.headers import Header
 from . import locking, rewrite
 from .locking import Locked
@@ -26,9 +25,9 @@ async def copy(scope: Scope, source: Thread, target: Thread) -> None:
 
     async def attempt(transaction: Transaction) -> None:
         if target.key < source.key:  # In key order, so that two copies cannot wait for each other.
-            await locking.claim(scope, transaction, target)
+            await locking.lock_or_create(scope, transaction, target)
         original = await locking.lock(scope, transaction, source)
-        duplicate = await locking.claim(scope, transaction, target)
+        duplicate = await locking.lock_or_create(scope, transaction, target)
         if duplicate.row["generation"] in made:
             return  # An earlier attempt committed, and only its reply was lost.
         if duplicate.row["seq"]:
@@ -41,7 +40,7 @@ async def copy(scope: Scope, source: Thread, target: Thread) -> None:
         made.add(duplicate.row["generation"])
         await _fill(duplicate, original)
 
-    await scope.store.database.transact(attempt)
+    await scope.database.transact(attempt)
 
 
 async def _fill(duplicate: Locked, original: Locked) -> None:

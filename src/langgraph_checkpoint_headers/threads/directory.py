@@ -46,7 +46,7 @@ async def list_threads(
         raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
     check_duration("idle_for", idle_for)
     left = check_limit(limit)
-    database = scope.store.database
+    database = scope.database
     conditions = scope.tenant, [status] if status else STATUSES, metadata.filter_json(filter)
     before: tuple[datetime | None, str | None] = _parse_cursor(after) if after else (None, None)
     idle_since = await database.time_ago(idle_for)
@@ -71,7 +71,7 @@ async def list_threads(
 
 async def list_tenants(scope: Scope) -> AsyncIterator[str]:
     """The names of the tenants that have a thread, in order. A tenant sees only itself."""
-    database = scope.store.database
+    database = scope.database
     if scope.tenant != NO_TENANT:
         for [name] in await database.fetch("find_tenant", scope.tenant):
             yield name
@@ -84,7 +84,7 @@ async def list_tenants(scope: Scope) -> AsyncIterator[str]:
 
 async def check_tenant_exists(scope: Scope) -> None:
     """A command that found nothing to do for a mistyped tenant would seem to have succeeded."""
-    database = scope.store.database
+    database = scope.database
     if scope.tenant != NO_TENANT and not await database.fetch("find_tenant", scope.tenant):
         raise InvalidInputError(
             f"Tenant {scope.tenant!r} has no threads in schema {database.schema}. "

@@ -12,7 +12,7 @@ from ..calls.scope import Scope
 from ..calls.write_request import Request
 from ..keys import Thread
 from ..paging import batches
-from ..postgres.database import Database, Row, Session, Transaction
+from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
 
 TABLES = ("blobs", "headers", "transcripts", "writes")
@@ -58,7 +58,7 @@ class Locked(Struct, frozen=True):
 
 
 async def exists(scope: Scope, thread: Thread) -> bool:
-    return bool(await scope.store.database.fetch("thread_facts", thread.key))
+    return bool(await scope.database.fetch("thread_facts", thread.key))
 
 
 async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
@@ -66,7 +66,7 @@ async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked
     return Locked(scope, transaction, thread, found[0]) if found else None
 
 
-async def claim(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
+async def lock_or_create(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
     """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
     [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id)
     return Locked(scope, transaction, thread, row)
@@ -75,7 +75,7 @@ async def claim(scope: Scope, transaction: Transaction, thread: Thread) -> Locke
 async def empty(locked: Locked) -> Locked:
     """Delete a thread and keep its lock."""
     await delete_keys(locked.transaction, [locked.thread.key])
-    return await claim(locked.scope, locked.transaction, locked.thread)
+    return await lock_or_create(locked.scope, locked.transaction, locked.thread)
 
 
 async def drop_if_empty(locked: Locked, usage: Row) -> None:
@@ -108,8 +108,8 @@ def of_row(row: Row) -> Thread:
 
 
 async def delete_one(scope: Scope, thread: Thread) -> None:
-    await delete_keys(scope.store.database, [thread.key])
-    scope.store.cache.forget({thread.key})
+    await delete_keys(scope.database, [thread.key])
+    scope.shared.cache.forget({thread.key})
 
 
 async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
@@ -118,16 +118,16 @@ async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = Fal
 
     async def attempt(size: int) -> dict[str, Removed]:
         work = partial(delete_keys, keys=keys, per_statement=size)
-        return await scope.store.database.transact(work, commit=not dry_run)
+        return await scope.database.transact(work, commit=not dry_run)
 
     gone = await within_timeout(min(len(keys), _DELETES_PER_STATEMENT), attempt)
     if not dry_run:
-        scope.store.cache.forget(keys)
+        scope.shared.cache.forget(keys)
     return sum(gone.values(), Removed())
 
 
 async def delete_keys(
-    session: Session,
+    session: Queryable,
     keys: Iterable[str],
     idle_since: datetime | None = None,
     statuses: list[str] | None = None,
@@ -144,7 +144,7 @@ async def delete_keys(
 
 async def delete_tenant(scope: Scope, tenant: str) -> Removed:
     removed = Removed()
-    async for page in scan(scope.store.database, tenant):
+    async for page in scan(scope.database, tenant):
         for some in batches(page, _DELETES_PER_STATEMENT):
             removed += await delete(scope, map(of_row, some))
     return removed

@@ -156,4 +156,4 @@ async def rekey(
         await locked.fetch("refresh_thread", False, None)
         return True
 
-    return await scope.store.database.transact(rewrite, commit=not dry_run)
+    return await scope.database.transact(rewrite, commit=not dry_run)

@@ -21,7 +21,7 @@ async def verify(scope: Scope, thread: Thread) -> int:
 
 
 async def _verify(scope: Scope, thread: Thread) -> int:
-    database = scope.store.database
+    database = scope.database
     query = Query({"configurable": {"thread_id": thread.id}})
     count = 0
     heads: dict[tuple[int, str], int] = {}

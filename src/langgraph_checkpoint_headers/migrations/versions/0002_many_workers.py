@@ -9,7 +9,8 @@ revision = "0002"
 down_revision = "0001"
 
 _SQL = Path(__file__).with_name(revision)
-_PARTS = ("tables", "switching")
+# Each has a file beside it that undoes it.
+_PARTS = sorted(path.stem.removesuffix("_down") for path in _SQL.glob("*_down.sql"))
 _FUNCTIONS_OF_0001 = [
     path
     for path in sorted(_SQL.with_name(down_revision).glob("*.sql"))

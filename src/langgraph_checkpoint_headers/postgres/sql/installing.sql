@@ -11,4 +11,4 @@ LANGUAGE sql IMMUTABLE
 AS $rows$ VALUES <rows> $rows$
 
 -- name: after_functions
-UPDATE settings SET installed_in = current_schema()
+UPDATE settings SET installed_in = current_schema(), revision = <revision>

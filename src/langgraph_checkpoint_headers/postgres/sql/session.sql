@@ -11,7 +11,9 @@ SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.re
 WHERE n.nspname = $1::text AND c.relname = $2::text
 
 -- name: read_revision
-SELECT version_num, oldest_saver FROM {schema}.checkpoint_headers_version, {schema}.settings
+-- Through JSON, since revision 0001 lacks that column.
+SELECT version_num, oldest_saver, to_jsonb(settings)->>'installed_in' AS installed_in
+FROM {schema}.checkpoint_headers_version, {schema}.settings
 
 -- name: drop_version_table
 DROP TABLE IF EXISTS {schema}.checkpoint_headers_version

@@ -1,0 +1,3 @@
+ALTER TABLE settings DROP installed_in, DROP revision;
+
+UPDATE settings SET oldest_saver = '0001';

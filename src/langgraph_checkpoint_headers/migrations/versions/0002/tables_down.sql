@@ -1,3 +1,0 @@
-ALTER TABLE settings DROP installed_in;
-
-UPDATE settings SET oldest_saver = '0001';
