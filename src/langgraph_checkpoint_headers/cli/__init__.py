@@ -1,9 +1,9 @@
 """The `checkpoint-headers` command."""
 
-from . import demonstrating, inspecting, moving, operating
+from . import demonstrating, inspecting, monitoring, moving, operating
 from .app import app
 
-__all__ = ["demonstrating", "inspecting", "main", "moving", "operating"]
+__all__ = ["demonstrating", "inspecting", "main", "monitoring", "moving", "operating"]
 
 
 def main() -> None:
