@@ -6,6 +6,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 import rattler
+from rattler.exceptions import SolverError
 
 from ..errors import HeaderSaverError
 
@@ -90,10 +92,15 @@ def throwaway_postgres(
 
 
 def install(version: int = DEFAULT_VERSION) -> Path:
-    """Put conda-forge's PostgreSQL in the cache if it is not there, and return its `bin`."""
+    """Put conda-forge's PostgreSQL and pgvector in the cache, once, and return their `bin`."""
+    if sys.platform == "win32":
+        raise HeaderSaverError(
+            "The embedded PostgreSQL runs on Linux and macOS, and not on Windows. Use WSL, or give "
+            "the URL of a PostgreSQL server of your own."
+        )
     # Root's own cache is closed to the user that the server runs as.
     cache = (platformdirs.site_cache_path if server_user() else platformdirs.user_cache_path)(_NAME)
-    prefix = cache / f"postgresql-{version}"
+    prefix = cache / f"postgresql-{version}-pgvector"
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cache / "lock"):
         if not (prefix / "installed").exists():
@@ -104,11 +111,17 @@ def install(version: int = DEFAULT_VERSION) -> Path:
 
 
 async def _download(version: int, prefix: Path) -> None:
-    packages = await rattler.solve(
-        ["conda-forge"],
-        [f"postgresql {version}.*"],
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
+    try:
+        packages = await rattler.solve(
+            ["conda-forge"],
+            [f"postgresql {version}.*", "pgvector"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+    except SolverError as error:
+        raise HeaderSaverError(
+            f"The embedded PostgreSQL cannot run here: conda-forge has no build of version "
+            f"{version} with pgvector for this machine. Give the URL of a server of your own."
+        ) from error
     await rattler.install(packages, prefix, show_progress=False, execute_link_scripts=False)
 
 
