@@ -20,7 +20,7 @@ import asyncpg
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, ThreadExistsError
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
-from langgraph_checkpoint_headers.postgres.statements import as_texts
+from langgraph_checkpoint_headers.postgres.arguments import as_texts
 from langgraph_checkpoint_headers.threads import verify
 from tests.support import graphs
 from tests.support.checkpoints import checkpoint, id_of, on, pages

@@ -46,7 +46,26 @@ class CheckpointRemovedError(HeaderSaverError, ValueError):
 
 
 class ThreadConflictError(HeaderSaverError):
-    """Someone else advanced or deleted the thread after this run loaded it."""
+    """Another caller has changed, deleted or claimed the thread. The run stores nothing more."""
+
+    def __init__(self, reason: str = "", input_was_stored: bool = False) -> None:
+        super().__init__(reason, input_was_stored)
+        self.input_was_stored = input_was_stored
+        """Whether the run had taken its input into the thread. If not, send it again."""
+
+    def __str__(self) -> str:
+        advice = "Its input was not stored: send it again if it still applies."
+        if self.input_was_stored:
+            advice = "Its input was stored: do not send it again, but look at the thread's state."
+        return f"{self.args[0]} The run has stopped. {advice}"
+
+    def copy(self) -> "ThreadConflictError":
+        """One without the traceback, which would keep the run's objects alive."""
+        return type(self)(*self.args)
+
+
+class ThreadBusyError(ThreadConflictError):
+    """Another caller holds the claim on the thread."""
 
 
 class ThreadExistsError(HeaderSaverError, ValueError):

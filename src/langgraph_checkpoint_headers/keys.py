@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
+from .conventions import RUNTIME
 from .errors import InputTypeError, InvalidInputError
 from .limits import MAX_KEY_BYTES, check_text
 
@@ -21,8 +22,6 @@ DELETED_RUN = "0" * 32
 _RECENT_NAMES = 256
 _MAPPING = (dict, Mapping)  # The first is quicker to test for.
 _A_CONFIG = '{"configurable": {"thread_id": "chat-1"}}'
-# LangGraph puts this in `configurable` for a run of a graph, and not for `get_state`.
-_RUN_MARK = "__pregel_runtime"
 
 CheckpointKey = tuple[int, str]
 """Names a checkpoint in its thread: the key of its namespace, and its id."""
@@ -73,7 +72,7 @@ class Address(Struct, frozen=True, gc=False):
     def of(cls, tenant: str, config: RunnableConfig) -> "Address":
         given = configurable_of(config)
         thread = Thread.named(tenant, given.get("thread_id"))
-        if _RUN_MARK in given:
+        if RUNTIME in given:
             thread.check_writable()  # At the run's first read, so that no node starts.
         namespace = given.get("checkpoint_ns") or ""
         return cls(thread, namespace, namespace_key(namespace), checkpoint_id_of(config))

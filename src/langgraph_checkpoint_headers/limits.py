@@ -7,9 +7,8 @@ from .errors import InputTypeError, InvalidInputError
 
 MIB = 1 << 20
 
-# A chain is read as one field, which PostgreSQL caps at 1 GiB, and may be a few times its value.
-MAX_VALUE_BYTES = 256 * MIB
-# A call travels as one parameter, under the same cap.
+MAX_VALUE_BYTES = 512 * MIB
+# A call travels as one parameter, which PostgreSQL caps at 1 GiB.
 MAX_CALL_BYTES = 768 * MIB
 MAX_METADATA_BYTES = 16 * MIB
 # Thread ids and namespaces are hashed in keys.

@@ -2,12 +2,9 @@ import asyncio
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from msgspec.structs import replace
 
-from langgraph_checkpoint_headers import CheckpointRemovedError, ThreadConflictError
-from langgraph_checkpoint_headers.calls import folding
-from langgraph_checkpoint_headers.calls.write_request import PutCall, Request
-from langgraph_checkpoint_headers.keys import Thread
+from langgraph_checkpoint_headers import CheckpointRemovedError
+from langgraph_checkpoint_headers.calls.writer import Writer
 from langgraph_checkpoint_headers.postgres import driver_errors
 from tests.support import graphs
 from tests.support.checkpoints import (
@@ -20,6 +17,7 @@ from tests.support.checkpoints import (
     pages,
     put,
     row_counts,
+    until,
     values,
 )
 from tests.support.graphs import echo, thread, turns
@@ -42,33 +40,20 @@ async def written(saver, config):
     return [value for _, _, value in (await saver.aget_tuple(config)).pending_writes]
 
 
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not await condition():
-            await asyncio.sleep(0.005)
-
-
-@pytest.mark.single_server
-async def test_only_a_threads_first_write_and_a_fork_are_checked(open_saver, sql):
-    async def checks_during(work):
-        count = "SELECT calls FROM pg_stat_user_functions WHERE funcid = 'check_calls'::regproc"
-        before = await sql.fetchval(count) or 0
-        async with open_saver(max_size=1, server_settings={"track_functions": "pl"}) as saver:
-            await work(saver)
-            for statement in ("SELECT pg_stat_force_next_flush()", "SELECT"):
-                await saver.scope.database.fetch_sql(statement)
-        return await sql.fetchval(count) - before
-
-    async def fork_and_go_on(saver, count):
-        graph = echo(saver)
-        await turns(graph, 2)
-        old = (await listed(graph.aget_state_history(thread())))[3]
-        await graph.aupdate_state(old.config, {"goal": "another"})
-        await turns(graph, count)
-
-    assert await checks_during(lambda saver: graphs.play(graphs.nested_subgraphs, saver)) == 1
-    assert await checks_during(lambda saver: turns(echo(saver), 5)) == 0
-    assert await checks_during(lambda saver: fork_and_go_on(saver, 5)) == 1
+async def test_only_what_is_unusual_takes_the_careful_way(saver, other, monkeypatch):
+    careful, write = [], Writer.write_carefully
+    monkeypatch.setattr(
+        Writer, "write_carefully", lambda *given: careful.append(1) or write(*given)
+    )
+    for script in (graphs.nested_subgraphs, graphs.deep, graphs.transcript, graphs.sends_and_join):
+        await graphs.play(script, saver, thread(script.__name__))
+    for turn, worker in enumerate((saver, other) * 3):
+        await turns(echo(worker), 1, start=turn)
+    old = (await listed(echo(saver).aget_state_history(thread())))[3]
+    await echo(saver).ainvoke(None, old.config)
+    assert not careful
+    await put(saver, on(checkpoint_id="never stored"), {})
+    assert careful
 
 
 async def test_time_travel_causes_no_error_in_the_server(saver, collisions):
@@ -83,7 +68,7 @@ async def test_time_travel_causes_no_error_in_the_server(saver, collisions):
     assert not collisions
 
 
-async def test_fork_that_only_a_primary_key_notices_is_stored_whole(saver, other, collisions):
+async def test_two_forks_of_a_subgraphs_checkpoint_are_stored_whole(saver, other):
     parent = (await grow(saver, 3, SUBGRAPH))[-1]
     await other.aget_tuple(parent)
     first = await put(saver, parent, {"log": [*pages(3), "first"]})
@@ -91,7 +76,6 @@ async def test_fork_that_only_a_primary_key_notices_is_stored_whole(saver, other
         put(other, parent, {"log": [*pages(3), "second"]}),
         other.aput_writes(parent, [("x", 1)], "task"),
     )
-    assert collisions
     found = {id_of(e.config): e.checkpoint["channel_values"] async for e in saver.alist(SUBGRAPH)}
     assert [found[id_of(each)]["log"][3] for each in (first, second)] == ["first", "second"]
     assert await written(saver, parent) == [1]
@@ -172,13 +156,6 @@ async def test_flag_that_goes_back_needs_no_new_blob_and_outlives_a_prune(saver,
         assert await values(other, on()) == {"status": status}
 
 
-async def in_one_batch(saver, *calls):
-    """They queue up behind a put in a namespace of its own."""
-    ahead = put(saver, on(checkpoint_ns="ahead"), {})
-    results = await asyncio.gather(ahead, *calls, return_exceptions=True)
-    return list(map(type, results[1:]))
-
-
 async def test_refused_second_put_leaves_the_first(saver, other):
     await put(saver, on(), {"log": ["first"]}, id="1")
     with pytest.raises(CheckpointRemovedError):
@@ -190,32 +167,3 @@ async def test_put_that_sorts_before_the_head_leaves_the_status(saver):
     head = await put(saver, on(), {}, id="2")
     await put(saver, head, {"branch:to:next": None}, id="1")
     assert (await anext(saver.alist_threads())).status == "done"
-
-
-async def test_of_two_puts_after_one_parent_in_one_batch_the_second_conflicts(open_saver):
-    async with open_saver(on_conflict="raise") as saver:
-        parent = await put(saver, on(), {})
-        outcomes = await in_one_batch(saver, put(saver, parent, {}), put(saver, parent, {}))
-    assert outcomes == [dict, ThreadConflictError]
-
-
-async def test_of_two_runs_writes_in_one_batch_the_second_conflicts(open_saver):
-    async def run(name):
-        await saver.aget_tuple(on())
-        await loaded.wait()
-        await saver.aput_writes(config, [("x", name)], name)
-
-    async with open_saver(on_conflict="raise") as saver:
-        config, loaded = await put(saver, on(), {}), asyncio.Barrier(2)
-        results = await asyncio.gather(run("a"), run("b"), return_exceptions=True)
-        assert set(map(type, results)) == {type(None), ThreadConflictError}
-        assert len(await written(saver, config)) == 1
-
-
-@pytest.mark.parametrize("premise", ["parent_epoch", "generation"])
-def test_puts_that_rely_on_different_pasts_are_checked(premise):
-    call = PutCall(ns_key=0, id="1", namespace="", stamp=1, group_id=1, manifest="", metadata={})
-    call = replace(call, parent_stamp=1, parent_epoch=7, generation=5, counted=["log"])
-    for second, needs_checks in (call, False), (replace(call, **{premise: 8}), True):
-        requests = [Request(call, b""), Request(replace(second, ns_key=1), b"")]
-        assert folding.fold(Thread.named("", "t"), requests).needs_checks == needs_checks

@@ -45,13 +45,13 @@ def edit(data):
     """A bad edit or envelope is reported as damage, and a good edit gives the new value."""
     value = bytearray(b"0123456789" * 30)
     with suppress(DamagedDataError):
-        edits.apply(value, data)
-    assert len(value) <= 300 + len(data)
+        edits.apply(value, edits.decode(data)[1], [value])
+    assert len(value) <= 300 + 300 * len(data)
     with suppress(DamagedDataError, DecodingError):
-        envelope.unpack(envelope.split(data, 1)[0], None)
+        envelope.unpack(data, None)
     old, new = data[: len(data) // 2] * 3, data * 2
     value = bytearray(old)
-    edits.apply(value, edits.encode(edits.find(old, new)))
+    edits.apply(value, edits.find(old, new), [value])
     assert value == new
 
 
@@ -65,5 +65,8 @@ _SAMPLES = [
 ]
 SEEDS = {
     messages: [STRICT.dumps_typed(each)[1] for each in _SAMPLES],
-    edit: [edits.encode([(20, 30, b"abc"), (0, 5, b"")]), envelope.pack(b"abc" * 100, None)],
+    edit: [
+        edits.encode((0, [(20, 30, b"abc"), (0, 5, (0, 7, 9))])),
+        envelope.pack(b"abc" * 100, None),
+    ],
 }

@@ -7,6 +7,7 @@ import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, MaintenanceReport
 from langgraph_checkpoint_headers.maintenance import expiry, partitions
+from langgraph_checkpoint_headers.postgres.schema import REVISION
 from langgraph_checkpoint_headers.threads import locking
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, age, grow, on, pages, put, row_counts, values
@@ -303,25 +304,39 @@ async def test_reads_and_writes_touch_one_partition_of_100(url, schema, saver, s
         async def _reset(self):
             """The pool would roll back, and with that let go of the locks."""
 
+        async def execute(self, script, **options):
+            """So would the end of one of the saver's own transactions."""
+            script = (
+                "SELECT"
+                if script == "COMMIT"
+                else script.replace("BEGIN ISOLATION LEVEL READ COMMITTED;", "")
+            )
+            return await super().execute(script, **options)
+
     options = {"reset": keep_session, "connection_class": InOneTransaction}
     async with asyncpg.create_pool(url, min_size=1, max_size=1, **options) as pool:
-        uncached = AsyncHeaderSaver(pool, schema=schema, cache_bytes=0)
-        await uncached.aget_tuple(on())
-        for name in ("first calls", "after many calls"):
+        for name, cache_bytes in (
+            ("first calls", 10**6),
+            ("after many calls", 10**6),
+            ("uncached", 0),
+        ):
+            worker = AsyncHeaderSaver(pool, schema=schema, cache_bytes=cache_bytes)
             await pool.execute("BEGIN")
-            await use_everything(uncached, name)
+            await use_everything(worker, name)
             names = sorted(row[0].rpartition("_")[0] for row in await pool.fetch(touched))
-            await pool.execute("COMMIT")
+            await pool.execute("END")
             assert names == ["blobs", "headers", "transcripts", "writes"]
 
 
 @pytest.mark.single_server
-async def test_no_read_looks_for_its_thread_among_all_of_its_partition(saver, sql):
+async def test_no_read_looks_for_its_thread_among_all_of_its_partition(saver, sql, schema):
     """To the planner, a partition that is newer than the statistics holds one thread."""
     await put(saver, on(), {})
     key = saver.scope.thread("t").key
     scans = "SELECT pg_stat_get_xact_numscans('threads_by_partition'::regclass)"
     async with sql.transaction():
-        for reader in ("checkpoint", "checkpoints", "history", "transcript") * 7:
-            assert await sql.fetch("SELECT read($1, $2, 0, NULL, '{}')", key, reader)
+        for reader in ("blobs", "checkpoint", "checkpoints", "history", "transcript") * 7:
+            assert await sql.fetch(
+                "SELECT read($1, $2, 0, NULL, '{}', $3, $4)", key, reader, REVISION, schema
+            )
         assert await sql.fetchval(scans) == 0

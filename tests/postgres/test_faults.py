@@ -235,17 +235,21 @@ async def test_closing_waits_for_writes_in_flight_and_then_refuses_calls(url, op
         await saver.aget_tuple(on())
 
 
-LONG_CHAIN = "chain IN (SELECT chain FROM blobs WHERE position = 2)"
+EDITS = "SELECT chain FROM blobs WHERE bases IS NOT NULL"
+BASES = "SELECT bases[1] FROM blobs"
 
 
 @pytest.mark.single_server
 @pytest.mark.parametrize(
     "damage",
     [
-        *(f"DELETE FROM blobs WHERE position = {n} AND {LONG_CHAIN}" for n in range(3)),
-        f"DELETE FROM blobs WHERE {LONG_CHAIN}",
-        "UPDATE blobs SET data = set_byte(data, 50, get_byte(data, 50) # 1) WHERE position = 1",
-        "UPDATE blobs SET data = substr(data, 1, 20) WHERE position = 2",
+        f"DELETE FROM blobs WHERE chain IN ({EDITS}) AND chain IN ({BASES})",
+        f"DELETE FROM blobs WHERE chain IN ({EDITS}) AND chain <> ALL ({BASES} WHERE bases[1] < 0)",
+        f"DELETE FROM blobs WHERE chain IN ({BASES}) AND bases IS NULL",
+        "UPDATE blobs SET data = set_byte(data, 50, get_byte(data, 50) # 1) WHERE bases[1] < 0",
+        f"UPDATE blobs SET data = substr(data, 1, 20) WHERE chain IN ({BASES})",
+        "UPDATE blobs SET bases = ARRAY[chain, 1] WHERE bases IS NOT NULL",
+        "UPDATE blobs SET bases = NULL",
     ],
 )
 async def test_damaged_blob_is_named_and_harms_nothing_else(saver, other, sql, damage):

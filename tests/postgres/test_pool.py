@@ -133,7 +133,7 @@ async def test_poolers_lasting_error_is_raised_at_once(open_saver, proxy, error,
 
 @pytest.mark.parametrize(
     ("code", "expected", "message"),
-    [("XX000", DatabaseError, "As it is"), ("LG001", SchemaError, "^As it is.$")],
+    [("XX000", DatabaseError, "As it is"), ("LG001", SchemaError, "As it is")],
 )
 async def test_servers_own_error_is_not_retried(saver, code, expected, message, caplog):
     raising = f"DO $$ BEGIN RAISE 'As it is.' USING ERRCODE = '{code}', DETAIL = 'More.'; END $$"

@@ -261,3 +261,14 @@ def test_every_exported_error_descends_from_one_base():
 def _descendants(kind):
     found = [each for each in kind.__subclasses__() if each.__module__.endswith(".errors")]
     return [*found, *(each for child in found for each in _descendants(child))]
+
+
+async def test_nothing_is_written_under_an_empty_thread_id(saver, sql):
+    calls = (
+        put(saver, on(""), {}),
+        saver.aput_writes(on("", checkpoint_id="1"), [("x", 1)], "task"),
+        echo(saver).aupdate_state(thread(""), {"log": ["a"]}, "reply"),
+    )
+    for error in await asyncio.gather(*calls, return_exceptions=True):
+        assert isinstance(error, InvalidInputError) and "thread_id" in str(error)
+    assert not any((await row_counts(sql)).values())

@@ -90,13 +90,16 @@ async def test_async_graphs_run_on_it(url, schema, script):
         assert await play(script, saver) == await play(script, InMemorySaver())
 
 
-async def test_async_put_is_tied_to_the_load_before_it(url, schema, other):
-    with HeaderSaver.from_conn_string(url, schema=schema, on_conflict="raise") as saver:
-        config = await put(other, on(), {})
-        await saver.aget_tuple(on())
-        await asyncio.create_task(other.adelete_thread("t"))
-        with pytest.raises(ThreadConflictError):
-            await put(saver, config, {})
+async def test_async_run_is_tied_to_its_load(url, schema, other):
+    async def delete(_):
+        await other.adelete_thread("t")
+        return {"log": ["late"]}
+
+    with (
+        HeaderSaver.from_conn_string(url, schema=schema) as saver,
+        pytest.raises(ThreadConflictError),
+    ):
+        await echo(saver, node=delete).ainvoke({"log": []}, thread())
 
 
 async def test_async_write_is_serialized_before_another_task_can_change_it(url, schema, other):
@@ -173,8 +176,8 @@ AT_EXIT = """
 from langgraph.checkpoint.base import empty_checkpoint
 config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 saver.get_tuple(config)
-saver.scope.database.loop.call_soon_threadsafe(saver.scope.database.leases._pool._holders[0].terminate)
-checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
+saver.scope.database.loop.call_soon_threadsafe(saver.scope.database.leases._pool._holders[0].termina
+te) checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
 atexit.register(saver.put, config, checkpoint, {}, {})
 
 class Late:

@@ -1,13 +1,15 @@
 """Checkpoints made by hand, and ways to look at what is stored."""
 
+import asyncio
 import itertools
 import secrets
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from langgraph_checkpoint_headers.demo import corpus
-from langgraph_checkpoint_headers.storage import envelope as packing
+from langgraph_checkpoint_headers.storage import envelope
 
 TABLES = ("threads", "headers", "blobs", "writes", "transcripts")
 _ids = itertools.count(1)
@@ -76,8 +78,9 @@ async def decoded_bytes(sql):
     found = []
     for table, column in zip(TABLES[1:], ("body", "data", "data", "data"), strict=True):
         for [data] in await sql.fetch(f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL"):
-            [envelope] = packing.split(data if table == "blobs" else data[4:], 1)
-            found.append(envelope.data if envelope.cipher_name else packing.unpack(envelope, None))
+            packed = data if table == "blobs" else data[4:]
+            inner, _, cipher_name = msgspec.msgpack.decode(packed)
+            found.append(inner if cipher_name else envelope.unpack(packed, None))
     return b"".join(found)
 
 
@@ -89,3 +92,9 @@ async def age(sql, thread_ids, days):
         moment,
         int(moment.timestamp() // 60),
     )
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not await condition():
+            await asyncio.sleep(0.005)

@@ -1,6 +1,7 @@
 """Real graphs, and scripts that drive them. A script yields between the calls that it makes."""
 
 import asyncio
+import contextvars
 import operator
 from contextlib import suppress
 from typing import Annotated, TypedDict
@@ -58,6 +59,16 @@ def echo(saver, state=Log, node=None, **options):
 
     builder = StateGraph(state).add_node("reply", node or reply, input_schema=state)
     return builder.add_edge(START, "reply").compile(checkpointer=saver, **options)
+
+
+def disturbed(saver, disturb, state=Log):
+    """A graph in whose node something else happens, in a context of its own."""
+
+    async def reply(values):
+        await asyncio.create_task(disturb(), context=contextvars.Context())
+        return {"log": [f"reply {len(values['log'])}"]}
+
+    return echo(saver, state, reply)
 
 
 def asking(saver, state=Log):

@@ -1,7 +1,7 @@
 import time
 
 from langgraph_checkpoint_headers.maintenance import partitions
-from langgraph_checkpoint_headers.postgres.statements import as_texts
+from langgraph_checkpoint_headers.postgres.arguments import as_texts
 
 
 async def keys_of(sql):

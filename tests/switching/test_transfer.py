@@ -11,7 +11,9 @@ from langgraph.checkpoint.serde.types import TASKS
 from langgraph.types import Command
 
 from langgraph_checkpoint_headers import SchemaError
-from langgraph_checkpoint_headers.switching import importing
+from langgraph_checkpoint_headers.storage.planning import Planner
+from langgraph_checkpoint_headers.storage.values import Value
+from langgraph_checkpoint_headers.threads.locking import Locked
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,
@@ -189,8 +191,10 @@ async def test_unrelated_threads_of_one_id_are_not_mixed(saver, old, bring_in, s
 
 async def test_thread_that_reads_back_wrong_is_listed_and_not_kept(old, sql, bring_in, monkeypatch):
     await grow(old, 3)
-    plan = importing.Plan
-    monkeypatch.setattr(importing, "Plan", lambda a, b, c: plan(a, {"log": b["step"]}, c))
+    store = Planner.store
+    monkeypatch.setattr(
+        Planner, "store", lambda *given: store(*given[:3], Value("bytes", b"x"), [])
+    )
     assert "read back differently" in (await bring_in())["t"]
     assert not any((await row_counts(sql)).values())
 
@@ -199,14 +203,14 @@ async def test_thread_pruned_in_the_source_meanwhile_is_read_again(
     saver, old, bring_in, monkeypatch
 ):
     await turns(echo(old, graphs.DeltaLog), 5)
-    store = importing._store
+    store = Locked.write
 
     async def prune_once(*arguments):
         monkeypatch.undo()
         await store(*arguments)
         await old.aprune(["t"])
 
-    monkeypatch.setattr(importing, "_store", prune_once)
+    monkeypatch.setattr(Locked, "write", prune_once)
     await bring_in()
     assert await everything(saver) == await everything(old)
 

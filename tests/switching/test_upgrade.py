@@ -13,6 +13,7 @@ async def test_earlier_copies_are_remembered_and_roles_keep_their_rights(
 ):
     await turns(echo(old), 1)
     await bring_in()
+    await sql.execute("UPDATE threads SET last_chain = NULL")  # Its values are too small for edits.
     assert (await asyncio.to_thread(alembic, url, schema, "downgrade", "0001")).returncode == 0
     await sql.execute("GRANT SELECT, UPDATE ON threads TO pg_monitor")
     assert (await asyncio.to_thread(alembic, url, schema, "upgrade", "head")).returncode == 0

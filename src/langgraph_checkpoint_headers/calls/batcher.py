@@ -3,66 +3,70 @@
 import asyncio
 from collections import deque
 
-from msgspec.structs import astuple
-
-from ..errors import DatabaseError, DatabaseUnavailableError
-from ..keys import Thread
+from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
 from ..limits import MIB
-from ..postgres import driver_errors
 from ..postgres.database import Database
-from . import folding
-from .folding import Reply
-from .write_request import PutCall, Request
+from .cache import Cache
+from .serialized import AnyCall, PutCall
+from .writer import Writer
 
 _MAX_CALLS = 500
 _MAX_BYTES = 16 * MIB
-_SLOWEST_BYTES_PER_SECOND = 4 * MIB
 # LangGraph makes a put within this many turns of the loop after the writes or put before it.
 _TURNS_TO_PUT = 3
 
-_Waiting = tuple[Request, "asyncio.Future[Reply]"]
+_Waiting = tuple[AnyCall, "asyncio.Future[None]"]
 
 
 class _Line:
     """One thread's calls that are not stored yet."""
 
-    def __init__(self, thread: Thread) -> None:
-        self.thread = thread
+    def __init__(self, key: str) -> None:
+        self.key = key
         self.queue: deque[_Waiting] = deque()
         self.is_sending = False
         self.sender: asyncio.Task[None] | None = None
 
     def take(self) -> list[_Waiting]:
-        """A batch has one put for each namespace at most: a second may depend on the first."""
+        """A batch has one caller, and one put for each namespace: each is checked on its own."""
         batch: list[_Waiting] = []
-        namespaces = set()
-        size = 0
+        first, namespaces, size = self.queue[0][0], set(), 0
         while self.queue and len(batch) < _MAX_CALLS:
-            request = self.queue[0][0]
-            size += request.size
-            if batch and size > _MAX_BYTES:
+            call = self.queue[0][0]
+            size += call.size
+            has_same_caller = call.run is first.run and call.claim == first.claim
+            if batch and (
+                size > _MAX_BYTES
+                or not has_same_caller
+                or call.codec.cipher is not first.codec.cipher
+            ):
                 break
-            if type(request.call) is PutCall:
-                if request.call.ns_key in namespaces:
+            if type(call) is PutCall:
+                if call.address.ns_key in namespaces:
                     break
-                namespaces.add(request.call.ns_key)
+                namespaces.add(call.address.ns_key)
             batch.append(self.queue.popleft())
         return batch
 
 
 class Batcher:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cache: Cache, *, raises_on_conflict: bool) -> None:
         self._database = database
-        self.lines: dict[str, _Line] = {}
+        self._writer = Writer(database, cache, raises_on_conflict=raises_on_conflict)
+        self._lines: dict[str, _Line] = {}
+        self._is_idle = asyncio.Event()
 
-    async def submit(self, thread: Thread, request: Request) -> Reply:
+    async def submit(self, call: AnyCall) -> None:
         """Return after the commit. Cancelling this does not take the call back."""
         self._database.check_usable()
-        future: asyncio.Future[Reply] = self._database.loop.create_future()
-        line = self.lines.get(thread.key) or self.lines.setdefault(thread.key, _Line(thread))
-        line.queue.append((request, future))
+        future: asyncio.Future[None] = self._database.loop.create_future()
+        key = call.address.thread.key
+        line = self._lines.get(key) or self._lines.setdefault(key, _Line(key))
+        line.queue.append((call, future))
+        if call.run is not None:
+            call.run.calls_made += 1
         if not line.is_sending:
-            if type(request.call) is PutCall:
+            if type(call) is PutCall:
                 # The run's next put waits for this one, so spare it the turns that a task takes.
                 line.is_sending = True
                 try:
@@ -74,13 +78,20 @@ class Batcher:
                     self._release(line)
             elif len(line.queue) == 1:
                 self._send_soon(line, _TURNS_TO_PUT)
-        return await future
+        await future
+
+    async def finish(self) -> None:
+        """Wait until no call is left. One turn of the loop lets those just scheduled begin."""
+        await asyncio.sleep(0)
+        while self._lines:
+            self._is_idle.clear()
+            await self._is_idle.wait()
 
     def _send_soon(self, line: _Line, turns: int) -> None:
         """Have a task send what waits, unless a put comes within `turns` and takes it along."""
         if line.is_sending or not line.queue:
             return
-        if turns and not any(type(request.call) is PutCall for request, _ in line.queue):
+        if turns and not any(type(call) is PutCall for call, _ in line.queue):
             self._database.loop.call_soon(self._send_soon, line, turns - 1)
         else:
             line.is_sending = True
@@ -99,41 +110,38 @@ class Batcher:
         line.is_sending = False
         if line.queue:
             self._send_soon(line, _TURNS_TO_PUT)
-        else:
-            del self.lines[line.thread.key]
+            return
+        del self._lines[line.key]
+        if not self._lines:
+            self._is_idle.set()
 
     async def _send(self, line: _Line, batch: list[_Waiting]) -> None:
-        outcome: Reply | Exception
+        run = batch[0][0].run
+        error: Exception | None = None
         try:
-            outcome = await self._write(line.thread, [request for request, _ in batch])
-            may_be_one_call = outcome.refusal is not None
-        except DatabaseUnavailableError as error:
+            if run is not None and run.refusal is not None:
+                raise run.refusal.copy()
+            await self._writer.write([call for call, _ in batch])
+        except ThreadConflictError as raised:
+            error = raised
+            if run is not None:  # It stores nothing more.
+                run.refusal = raised.copy()
+        except (DatabaseUnavailableError, SchemaError) as raised:
             # Those behind have waited as well, and must not each wait a deadline more.
-            outcome, may_be_one_call, batch = error, False, [*batch, *line.queue]
+            error, batch = raised, [*batch, *line.queue]
             line.queue.clear()
-        except Exception as error:
-            outcome = error
-            may_be_one_call = isinstance(error, DatabaseError | ValueError | TypeError)
-        for waiting in batch:
-            future = waiting[1]
-            if may_be_one_call and len(batch) > 1:  # The one at fault fails alone.
-                await self._send(line, [waiting])
-            elif future.done():
+        except Exception as raised:
+            error = raised
+            if len(batch) > 1:  # The one at fault fails alone.
+                for waiting in batch:
+                    await self._send(line, [waiting])
+                return
+        for call, future in batch:
+            if call.run is not None:
+                call.run.calls_ended += 1
+            if future.done():
                 continue
-            elif isinstance(outcome, Exception):
-                future.set_exception(outcome)
+            if error is None:
+                future.set_result(None)
             else:
-                future.set_result(outcome)
-
-    async def _write(
-        self, thread: Thread, requests: list[Request], *, is_doubtful: bool = False
-    ) -> Reply:
-        write = folding.fold(thread, requests, is_doubtful=is_doubtful)
-        allowance = len(write.payload) / _SLOWEST_BYTES_PER_SECOND
-        try:
-            rows = await self._database.fetch("write", *astuple(write), allowance=allowance)
-        except DatabaseError as error:
-            if is_doubtful or not driver_errors.is_collision(error):
-                raise
-            return await self._write(thread, requests, is_doubtful=True)
-        return folding.decode_reply(rows[0][0])
+                future.set_exception(error)

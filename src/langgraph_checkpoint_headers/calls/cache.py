@@ -1,29 +1,66 @@
-"""The bytes of recent checkpoints, so that a put can be an edit and a read can skip blobs.
+"""What this process knows of recent threads, so that a put can be an edit and a read skip blobs.
 
-It decides nothing: the database confirms an entry's token each time that it is used.
+It decides nothing: the database confirms a token each time that an entry is used. Bytes and links
+have a share of the room each, so large values cannot push out the links to themselves.
 """
+
+from collections.abc import Iterable
 
 from cachetools import LRUCache
 from msgspec import Struct
 
 from ..errors import InvalidInputError
-from ..keys import ROOT_KEY, Address
+from ..keys import ROOT_KEY, Address, Thread, random_token
 from ..limits import MIB
-from ..storage.groups import State, without_bytes_over
+from ..storage.groups import Held
 from ..storage.headers import Header
+from ..storage.planning import WORTH_EDITING, digest_of
+from .thread_row import ThreadRow
 
 DEFAULT_BYTES = 64 * MIB
 # What the Python objects around the bytes take, rounded up.
-_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD = 3_000, 700
+_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD, _RECIPE_OVERHEAD = 1_500, 700, 600
 
 
-class Cached(Struct, frozen=True, gc=False):
+class Known:
+    """A thread as it has been since this process last saw someone else change it."""
+
+    def __init__(self, row: ThreadRow) -> None:
+        self.row = row
+        self.recent: list[tuple[str, Held]] = []
+        self._first_token = row.token
+        self._first_own = self._last_own = random_token() >> 1
+
+    def next_token(self) -> int:
+        self._last_own += 1
+        return self._last_own
+
+    def has_had(self, token: int | None) -> bool:
+        """A read may answer before or after a write of this process that is under way."""
+        return token == self._first_token or self._first_own < (token or 0) <= self._last_own
+
+
+class Cached(Struct, eq=False):
     header: Header
-    state: State
-    epoch: int | None
-    """The thread's, when the database last had this header. None makes the next put doubtful."""
-    size: int
-    is_whole: bool
+    channels: dict[str, Held]
+    known: Known
+    """A writer may rely on it while this is still what it knows of the thread."""
+    dormant: dict[str, Held] = {}
+    """Earlier values. A `DeltaChannel`'s last snapshot is edited into its next, and a flag's last
+    value is linked to again when the flag goes back."""
+    was_named: bool = False
+    """Whether it was loaded by its id."""
+
+    @property
+    def values(self) -> list[Held]:
+        return [*self.channels.values(), *self.dormant.values()]
+
+
+class _Bytes(LRUCache[Held, int]):
+    def popitem(self) -> tuple[Held, int]:
+        held, size = super().popitem()
+        _take_bytes(held)
+        return held, size
 
 
 class Cache:
@@ -32,57 +69,101 @@ class Cache:
     def __init__(self, max_bytes: int) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 0:
             raise InvalidInputError("cache_bytes must be a whole number, 0 or more.")
-        self._entries: LRUCache[tuple[str, int], tuple[Cached, ...]] = LRUCache(max_bytes, _size)
+        self._threads: LRUCache[str, Known] = LRUCache(max_bytes // 16 // _ENTRY_OVERHEAD)
+        self._checkpoints: LRUCache[tuple[str, int], tuple[Cached, ...]]
+        self._checkpoints = LRUCache(max_bytes * 3 // 16, _size)
+        self._bytes = _Bytes(max_bytes * 3 // 4, int)
 
     @property
     def size(self) -> int:
-        return int(self._entries.currsize)
+        threads = len(self._threads) * _ENTRY_OVERHEAD
+        return int(threads + self._checkpoints.currsize + self._bytes.currsize)
 
-    def held(self, address: Address) -> tuple[Cached, ...]:
-        return self._entries.get((address.thread.key, address.ns_key), ())
+    def known(self, thread: Thread) -> Known | None:
+        return self._threads.get(thread.key)
+
+    def see(self, thread: Thread, row: ThreadRow) -> Known:
+        """Take note of the thread's row, as a read found it."""
+        known = self.known(thread)
+        if known is None or not known.has_had(row.token):
+            known = Known(row)
+            self.set_known(thread, known, [])
+        return known
+
+    def set_known(self, thread: Thread, known: Known, recent: list[tuple[str, Held]]) -> None:
+        before = self.known(thread)
+        old = before.recent if before else []
+        if not self._threads.maxsize:
+            return
+        if old != recent:
+            self._swap([held for _, held in old], [held for _, held in recent])
+        known.recent = recent
+        if before is not known:
+            self._threads[thread.key] = known
+
+    def held(self, thread: Thread, ns_key: int) -> tuple[Cached, ...]:
+        return self._checkpoints.get((thread.key, ns_key), ())
 
     def find(self, address: Address) -> Cached | None:
-        for cached in self.held(address):
+        for cached in self.held(address.thread, address.ns_key):
             if cached.header.id == address.checkpoint_id:
                 return cached
         return None
 
-    def add(
-        self,
-        address: Address,
-        header: Header,
-        state: State,
-        epoch: int | None,
-        *,
-        is_put: bool = False,
-    ) -> None:
-        room = self._entries.maxsize
-        cached = _entry(header, state, epoch)
-        if cached.size > room:
-            # Its links still spare a put the large values that did not change.
-            cached = _entry(header, without_bytes_over(state, int(room // 16)), epoch)
+    def add(self, thread: Thread, cached: Cached, *, is_put: bool = False) -> None:
+        header = cached.header
         outdated = (header.id, header.parent_id if is_put else None)
-        others = [each for each in self.held(address) if each.header.id not in outdated]
+        before = self.held(thread, header.ns_key)
         entry: tuple[Cached, ...] = (cached,)
-        if others:
+        if others := [each for each in before if each.header.id not in outdated]:
             latest = max(others, key=lambda each: each.header.id)
-            if (is_put or latest.header.id > header.id) and latest.size + cached.size <= room:
-                entry = (cached, latest)
-        if cached.size <= room:
-            self._entries[address.thread.key, address.ns_key] = entry
+            # A fork loads its checkpoint by id and then the latest, and goes on from the first.
+            if latest.header.id > header.id or (others[0].was_named and not is_put):
+                entry += (latest if latest.header.id > header.id else others[0],)
+        if _size(entry) > self._checkpoints.maxsize:
+            self.drop(thread.key, header.ns_key)
+            return
+        self._checkpoints[thread.key, header.ns_key] = entry
+        self._swap(_values(before), _values(entry))
 
-    def forget(self, thread_keys: set[str]) -> None:
-        """Make room. Finding the other namespaces would take a scan, so they age out."""
+    def drop(self, thread_key: str, ns_key: int) -> None:
+        self._swap(_values(self._checkpoints.pop((thread_key, ns_key), ())), [])
+
+    def forget(self, thread_keys: Iterable[str]) -> None:
+        """Finding their other namespaces would take a scan, so those age out."""
         for key in thread_keys:
-            self._entries.pop((key, ROOT_KEY), None)
+            self.drop(key, ROOT_KEY)
+            if known := self._threads.pop(key, None):
+                self._swap([held for _, held in known.recent], [])
+
+    def _swap(self, old: list[Held], new: list[Held]) -> None:
+        for held in new:
+            held.users += 1
+            if held.recipe and self._bytes.get(held) is None:
+                size = held.link.size + _RECIPE_OVERHEAD * (held.recipe.depth + 1)
+                if size <= self._bytes.maxsize:
+                    self._bytes[held] = size
+                else:
+                    _take_bytes(held)
+        for held in old:
+            held.users -= 1
+            if held.users <= 0 and self._bytes.pop(held, 0):
+                held.value = held.recipe = None
 
 
-def _entry(header: Header, state: State, epoch: int | None) -> Cached:
-    size = _ENTRY_OVERHEAD + len(header.body) + len(header.namespace)
-    for held in (*state.channels.values(), *state.dormant.values()):
-        size += _CHANNEL_OVERHEAD + (held.link.size if held.value else 0)
-    return Cached(header, state, epoch, size, all(held.value for held in state.channels.values()))
+def _take_bytes(held: Held) -> None:
+    if held.value is not None:
+        held.digest, held.value, held.recipe = digest_of(held.value), None, None
+
+
+def _values(entry: Iterable[Cached]) -> list[Held]:
+    """The large ones. Small ones keep their bytes, and count as part of their checkpoint."""
+    return [held for cached in entry for held in cached.values if held.link.size >= WORTH_EDITING]
 
 
 def _size(entry: tuple[Cached, ...]) -> int:
-    return sum(cached.size for cached in entry)
+    size = 0
+    for cached in entry:
+        size += _ENTRY_OVERHEAD + len(cached.header.body) + len(cached.header.namespace)
+        size += _CHANNEL_OVERHEAD * (len(cached.channels) + len(cached.dormant))
+    return size

@@ -1,7 +1,6 @@
-"""The rows that reads return, and the bytes that they rebuild to. No user object is made here."""
+"""The rows that a read returns, and the bytes that they rebuild to. No user object is made here."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from types import TracebackType
 
@@ -10,26 +9,17 @@ from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 
 from ..errors import DamagedDataError, DecodingError
-from ..keys import Address, Thread
+from ..keys import ROOT_KEY, Address, CheckpointKey, Thread
+from ..postgres.arguments import as_json
 from ..postgres.database import Queryable, Row
-from ..postgres.statements import as_json
-from ..storage import envelope, groups, pending_writes
-from ..storage.groups import Held, Link, State
+from ..storage import envelope, pending_writes
+from ..storage.groups import Blob, Group, Held, Link, LinkError
 from ..storage.headers import Header, decode_manifest
 from ..storage.pending_writes import TaskWrites
-from .scope import Scope
+from .thread_row import ThreadRow
 
 
-class ThreadInfo(Struct, array_like=True, tag="thread"):
-    generation: int
-    epoch: int
-    seq: int
-    tip_id: str | None
-    confirmed_token: int | None = None
-    """Set if the checkpoint asked for is one that the caller holds, with no pending writes."""
-
-
-class HeaderInfo(Struct, array_like=True, tag="header"):
+class _HeaderInfo(Struct, array_like=True, tag="header"):
     namespace: str
     ns_key: int
     id: str
@@ -42,15 +32,18 @@ class HeaderInfo(Struct, array_like=True, tag="header"):
     created_at: datetime | None = None
 
 
-class _ChainInfo(Struct, array_like=True, tag="chain"):
-    group_id: int
-    chain: int
+class _BlobInfo(Blob, tag="blob"):
+    pass
 
 
-class _WritesInfo(Struct, array_like=True, tag="writes", gc=False):
+class WritesInfo(Struct, array_like=True, tag="writes", gc=False):
     ns_key: int
     checkpoint_id: str
     seq: int
+    stamp: int
+    channel_mask: int
+    group_id: int | None
+    data: bytes = b""
 
 
 class EntryInfo(Struct, array_like=True, tag="entry", gc=False):
@@ -67,8 +60,9 @@ class _ValuesInfo(Struct, array_like=True, tag="values"):
 
 
 _decode_info = msgspec.json.Decoder(
-    ThreadInfo | HeaderInfo | _ChainInfo | _WritesInfo | EntryInfo | _AncestorsInfo | _ValuesInfo
+    ThreadRow | _HeaderInfo | _BlobInfo | WritesInfo | EntryInfo | _AncestorsInfo | _ValuesInfo
 ).decode
+decode_thread = msgspec.json.Decoder(ThreadRow).decode
 
 
 class Reading:
@@ -88,11 +82,15 @@ class Reading:
             raise type(error)(message) from error.__cause__
 
 
-def address_of(thread: Thread, header: Header | HeaderInfo) -> Address:
+def address_of(thread: Thread, header: Header | _HeaderInfo) -> Address:
     return Address(thread, header.namespace, header.ns_key, header.id)
 
 
-def open_header(thread: Thread, info: HeaderInfo, stored: bytes) -> Header:
+def decode_header(thread: Thread, info: str, stored: bytes) -> Header:
+    return ReadReply(thread, [(info, stored)], None).headers[0]
+
+
+def _open_header(thread: Thread, info: _HeaderInfo, stored: bytes) -> Header:
     with Reading(address_of(thread, info), "the header"):
         body = envelope.unseal(stored, None, info.manifest.encode())
     return Header(
@@ -101,33 +99,36 @@ def open_header(thread: Thread, info: HeaderInfo, stored: bytes) -> Header:
     )  # fmt: skip
 
 
-class Rows:
+class ReadReply:
     """The result of one read of one thread."""
 
-    def __init__(self, thread: Thread, rows: Iterable[Row], cipher: CipherProtocol | None) -> None:
+    def __init__(
+        self, thread: Thread, rows: Iterable[Row | tuple[str, bytes]], cipher: CipherProtocol | None
+    ) -> None:
         self.thread = thread
-        self.info: ThreadInfo | None = None
+        self.row: ThreadRow | None = None
         self.headers: list[Header] = []
+        self.writes: dict[CheckpointKey, list[WritesInfo]] = {}
         self.entries: list[tuple[EntryInfo, bytes]] = []
         self.ancestors: list[str] | None = None
         """Nearest first. None if the checkpoint that was asked for is not stored."""
         self.has_values = False
         """Whether a page of headers came with its values and pending writes."""
         self._cipher = cipher
-        self._chains: dict[tuple[int, int], bytes] = {}
-        self._writes: dict[tuple[int, str], list[tuple[int, bytes]]] = {}
+        self._groups: dict[int, Group] = {}
         headers = []
         for text, data in rows:
             info = _decode_info(text)
-            if type(info) is _WritesInfo:
-                key = info.ns_key, info.checkpoint_id
-                self._writes.setdefault(key, []).append((info.seq, data))
-            elif type(info) is HeaderInfo:
+            if type(info) is _BlobInfo:
+                info.data = data
+                self._group(info.group_id).blobs[info.chain, info.position + 1] = info
+            elif type(info) is WritesInfo:
+                info.data = data
+                self.writes.setdefault((info.ns_key, info.checkpoint_id), []).append(info)
+            elif type(info) is _HeaderInfo:
                 headers.append((info, data))
-            elif type(info) is _ChainInfo:
-                self._chains[info.group_id, info.chain] = data or b""
-            elif type(info) is ThreadInfo:
-                self.info = info
+            elif type(info) is ThreadRow:
+                self.row = info
             elif type(info) is EntryInfo:
                 self.entries.append((info, data))
             elif type(info) is _AncestorsInfo:
@@ -136,44 +137,108 @@ class Rows:
                 self.has_values = True
         if headers:
             headers.sort(key=lambda each: each[0].place)
-            self.headers = [open_header(thread, *each) for each in headers]
+            self.headers = [_open_header(thread, *each) for each in headers]
 
     def calls(self, address: Address) -> list[TaskWrites]:
         """A checkpoint's pending writes, in the order in which they were stored."""
-        stored = self._writes.get((address.ns_key, address.checkpoint_id or ""))
+        stored = self.writes.get((address.ns_key, address.checkpoint_id or ""))
         if not stored:
             return []
+        stored.sort(key=lambda each: each.seq)
         with Reading(address, "the pending writes"):
-            return [pending_writes.unseal(data, self._cipher) for _, data in sorted(stored)]
+            tasks = [pending_writes.unseal(each.data, self._cipher) for each in stored]
+        return self.resolve(
+            address, [(e.group_id, task) for e, task in zip(stored, tasks, strict=True)]
+        )
 
-    def states(self, wanted: Iterable[tuple[Header, Collection[str]]]) -> list[State]:
-        """Rebuild some channels of each header, replaying each chain once for all of them."""
-        states = []
-        uses: dict[tuple[int, int], list[tuple[Header, str, Link, dict[str, Held]]]]
-        uses = defaultdict(list)
-        for header, names in wanted:
-            channels = {name: groups.hold(header.manifest[name]) for name in names}
-            states.append(State(header.group_id, channels))
-            for name, held in channels.items():
-                if held.link.length:
-                    uses[header.group_id, held.link.chain].append(
-                        (header, name, held.link, channels)
-                    )
-        for chain, users in uses.items():
-            header, name, _, _ = max(users, key=lambda user: user[2].length)
-            links = {user[2] for user in users}
-            with Reading(address_of(self.thread, header), f"channel {name!r}"):
-                rebuilt = groups.replay(self._chains.get(chain, b""), links, self._cipher)
-            for _, name, link, channels in users:
-                channels[name] = rebuilt[link]
-        return states
+    def resolve(
+        self, address: Address, tasks: Sequence[tuple[int | None, TaskWrites]]
+    ) -> list[TaskWrites]:
+        """Give pending writes the bytes that they link to, each in its group."""
+        self.rebuild(
+            (group_id, link, address, "the pending writes")
+            for group_id, task in tasks
+            if group_id is not None
+            for link in task.links
+        )
+        return [
+            task if group_id is None else task.with_bytes(self._group(group_id).bytes_of)
+            for group_id, task in tasks
+        ]
+
+    def channels(self, wanted: Sequence[tuple[Header, Collection[str]]]) -> list[dict[str, Held]]:
+        """Rebuild some channels of each header, unpacking each blob once for all of them."""
+        self.rebuild(
+            (header.group_id, header.manifest[name], header, name)
+            for header, names in wanted
+            for name in names
+        )
+        return [
+            {name: self._group(header.group_id).hold(header.manifest[name]) for name in names}
+            for header, names in wanted
+        ]
+
+    def rebuild(self, wanted: Iterable[tuple[int, Link, Header | Address, str]]) -> None:
+        """Each link comes with its group, and with what an error should name."""
+        by_group: dict[int, dict[Link, tuple[Header | Address, str]]] = {}
+        for group_id, link, owner, part in wanted:
+            if link.length:
+                by_group.setdefault(group_id, {}).setdefault(link, (owner, part))
+        for group_id, links in by_group.items():
+            try:
+                self._group(group_id).rebuild(links)
+            except LinkError as error:
+                owner, part = links[error.link]
+                if isinstance(owner, Header):
+                    owner, part = address_of(self.thread, owner), f"channel {part!r}"
+                with Reading(owner, part):
+                    raise error.__cause__ or error from None
+
+    def hold(self, group_id: int, link: Link) -> Held:
+        return self._group(group_id).hold(link)
+
+    def _group(self, group_id: int) -> Group:
+        if group_id not in self._groups:
+            self._groups[group_id] = Group(group_id, self._cipher)
+        return self._groups[group_id]
 
 
 async def read(
-    scope: Scope, session: Queryable, reader: str, address: Address, request: Mapping[str, object]
-) -> Rows:
-    """Call one of the database's `read_*` functions."""
-    fetched = await session.fetch(
+    source: Queryable,
+    cipher: CipherProtocol | None,
+    reader: str,
+    address: Address,
+    request: Mapping[str, object],
+) -> ReadReply:
+    """Call one of the readers in `sql/functions/per_partition`."""
+    fetched = await source.fetch(
         "read", address.thread.key, reader, address.ns_key, address.checkpoint_id, as_json(request)
     )
-    return Rows(address.thread, fetched, scope.codec.cipher)
+    return ReadReply(address.thread, fetched, cipher)
+
+
+async def read_blobs(
+    source: Queryable,
+    cipher: CipherProtocol | None,
+    thread: Thread,
+    links: Iterable[tuple[int, Link]],
+) -> ReadReply:
+    """Fetch all that these links are rebuilt from. Each comes with its group."""
+    places = [(group_id, link.chain, link.length) for group_id, link in links]
+    return await read(
+        source, cipher, "blobs", Address(thread, "", ROOT_KEY, None), {"places": places}
+    )
+
+
+async def fill(
+    source: Queryable, cipher: CipherProtocol | None, thread: Thread, lacking: list[Held]
+) -> None:
+    """Give these values their bytes."""
+    found = await read_blobs(
+        source, cipher, thread, [(held.group_id, held.link) for held in lacking]
+    )
+    address = Address(thread, "", ROOT_KEY, None)
+    found.rebuild((held.group_id, held.link, address, "an earlier value") for held in lacking)
+    for held in lacking:
+        whole = found.hold(held.group_id, held.link)
+        held.value, held.recipe = whole.value, whole.recipe

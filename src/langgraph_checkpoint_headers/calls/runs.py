@@ -1,110 +1,156 @@
-"""What the current run has seen of a thread.
+"""Which run a call belongs to, and what that run has seen of its thread.
 
-LangGraph loads a thread and then writes from tasks that copy the loading context, so a context
-variable ties each write to its load. That tells a deliberate fork from a lost race.
+LangGraph does not name its runs to a saver, and one run may be driven from many tasks and threads.
+So a run is recognized by an object that the config of each of its calls carries.
 """
 
 import asyncio
+from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from langchain_core.runnables.config import var_child_runnable_config
-from msgspec import Struct
+from cachetools import LRUCache
+from langchain_core.runnables import RunnableConfig
 
-from ..keys import ROOT_KEY, Thread, random_token
-from ..storage import headers
-from .write_request import Call, PutCall
+from .. import conventions
+from ..errors import ThreadConflictError
+from ..keys import ROOT_KEY, Address, CheckpointKey, Thread
+from .thread_row import ThreadRow
 
-T = TypeVar("T")
+# In `configurable`: the claims that the config carries. LangGraph copies no such key to metadata.
+CLAIMS = "__checkpoint_headers_claims"
+# An `update_state` writes within moments of its load, and nothing says when it is over.
+_RECENT_UPDATES = 4_096
+# A run that was cancelled or left is taken to have ended once it has made no call for this long.
+_QUIET_SECONDS, _LONGEST_WAIT = 0.01, 5
 
-_REMEMBERED = 8
-
-
-class Run(Struct):
-    token: int
-    owner: int
-    """The task or OS thread that loaded. Others that inherit its context are other runs."""
-    generation: int | None = None
-    seq: int = 0
-    tip_id: str = ""
-    branch_points: frozenset[str] = frozenset()
-    """The checkpoints that were loaded while `tip_id` was the last one put."""
-    their_parents: frozenset[str] = frozenset()
-    missing: frozenset[str] = frozenset()
-    """The ids that were asked for and not found."""
-    is_loading: bool = True
-
-    def saw_thread(self, generation: int | None, seq: int, tip_id: str | None) -> None:
-        if not self.is_loading:
-            return
-        self.is_loading = False
-        if self.tip_id != (tip_id or ""):
-            self.branch_points = self.their_parents = frozenset()
-        self.generation, self.seq, self.tip_id = generation, seq, tip_id or ""
-
-    def saw_checkpoint(self, checkpoint_id: str, parent_id: str | None) -> None:
-        if len(self.branch_points) >= _REMEMBERED:
-            self.branch_points = self.their_parents = frozenset()
-        self.branch_points |= {checkpoint_id}
-        self.their_parents |= {parent_id or ""}
+claims_in_context: ContextVar[Mapping[str, int]] = ContextVar("claims", default={})  # noqa: B039
+"""The token of each claim that the code inside an `aclaim` block holds, by thread key."""
 
 
-Runs = tuple[tuple[int, str, Run], ...]
-_runs: ContextVar[Runs] = ContextVar("runs", default=())
-_blocked_caller: ContextVar[int | None] = ContextVar("blocked_caller", default=None)
+class Run:
+    """A run of a graph with all its subgraphs, or one `update_state`."""
+
+    def __init__(self, address: Address, claim: int | None, control: object = None) -> None:
+        self.claim = claim
+        self.control = control
+        self.is_guarded = address.ns_key == ROOT_KEY
+        """Whether it began at the root, and so can tell if another run has overtaken it."""
+        self.is_fork = address.checkpoint_id is not None
+        """Whether it was started from a checkpoint's id, and so forks on purpose."""
+        self.has_loaded = False
+        self.generation: int | None = None
+        self.token: int | None = None
+        """While the thread has this token, nobody else has changed it since the run last looked."""
+        self.loaded_id: str | None = None
+        self.loaded_head = ""
+        self.is_unrooted = False
+        """Whether it asked for a checkpoint by id, and found none."""
+        self.put_ids: set[str] = set()
+        self.built_on: set[CheckpointKey] = set()
+        self.seen_writes: dict[CheckpointKey, dict[int, int]] = {}
+        """The pending writes that it has loaded or stored, as their stamps and channel masks."""
+        self.namespaces: set[int] = set()
+        self.has_stored_input = False
+        self.may_write_more = True
+        self.refusal: ThreadConflictError | None = None
+        self.calls_made = self.calls_ended = 0
+
+    @property
+    def is_graph_run(self) -> bool:
+        return self.control is not None
+
+    def saw_load(
+        self, address: Address, row: ThreadRow, found_id: str | None, writes: dict[int, int]
+    ) -> None:
+        if not self.has_loaded:
+            self.has_loaded, self.loaded_id = True, found_id
+            self.generation, self.token, self.loaded_head = (
+                row.generation,
+                row.token,
+                row.head_id or "",
+            )
+            self.is_unrooted = self.is_fork and found_id is None
+        if found_id is not None and (address.ns_key != ROOT_KEY or found_id == self.loaded_id):
+            self.seen_writes.setdefault((address.ns_key, found_id), writes)
+
+    def is_sure_to_find_nothing(self, address: Address, configurable: Mapping[str, Any]) -> bool:
+        """A subgraph call is named after its checkpoint, so a new one's has stored nothing."""
+        started_from = (configurable.get("checkpoint_map") or {}).get("")
+        return (
+            self.is_guarded
+            and started_from not in (None, self.loaded_id)
+            and address.checkpoint_id is None
+            and address.ns_key not in self.namespaces
+            and conventions.is_call(address.namespace)
+        )
+
+    async def wait_until_quiet(self) -> None:
+        """LangGraph goes on storing a run's last steps after its caller left or cancelled it."""
+        loop = asyncio.get_running_loop()
+        deadline, calls = loop.time() + _LONGEST_WAIT, None
+        while self.calls_ended < self.calls_made or (
+            self.may_write_more and calls != self.calls_made
+        ):
+            if loop.time() > deadline:
+                return
+            calls = self.calls_made
+            await asyncio.sleep(_QUIET_SECONDS)
 
 
-def current(store: object, thread: Thread) -> Run | None:
-    for store_id, key, run in _runs.get():
-        if key == thread.key and store_id == id(store):
+class Runs:
+    """The runs of one saver. Each is forgotten when LangGraph lets go of its marker."""
+
+    def __init__(self) -> None:
+        self._by_marker: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
+        self._latest: WeakValueDictionary[str, Run] = WeakValueDictionary()
+        # With the marker itself, so that no other object can have its id meanwhile.
+        self._updates: LRUCache[tuple[int, str], tuple[object, Run]] = LRUCache(_RECENT_UPDATES)
+
+    def of(self, config: RunnableConfig, address: Address) -> Run | None:
+        """The run that makes this call. None for a direct call, which belongs to no run."""
+        configurable, key = config["configurable"], address.thread.key
+        if (marker := _graph_marker(configurable, address)) is not None:
+            return self._by_marker.get(marker, {}).get(key)
+        found = self._updates.get((id(conventions.update_marker(config) or config), key))
+        return found and found[1]
+
+    def begin(self, config: RunnableConfig, address: Address) -> Run | None:
+        """As `of`, for a load. The first load of a run makes it known."""
+        if run := self.of(config, address):
             return run
-    return None
+        configurable, key = config["configurable"], address.thread.key
+        claim = claim_of(config, address.thread)
+        if (marker := _graph_marker(configurable, address)) is not None:
+            control = conventions.run_control(configurable)
+            run = self._latest.get(key)
+            # A subgraph that streams for itself has a marker of its own.
+            if run is None or address.ns_key == ROOT_KEY or run.control is not control:
+                run = Run(address, claim, control)
+            self._by_marker.setdefault(marker, {})[key] = run
+        elif marker := conventions.update_marker(config):
+            run = Run(address, claim)
+            self.link(marker, address.thread, run)
+        return run
+
+    def link(self, marker: object, thread: Thread, update: Run) -> None:
+        self._updates[id(marker), thread.key] = marker, update
+
+    def latest(self, thread: Thread) -> Run | None:
+        """The run of a graph that loaded this thread last, if LangGraph still holds it."""
+        return self._latest.get(thread.key)
+
+    def set_latest(self, thread: Thread, run: Run) -> None:
+        self._latest[thread.key] = run
 
 
-def begin(store: object, thread: Thread) -> Run:
-    """Note in the caller's context that it is loading the thread."""
-    before = current(store, thread)
-    if before is not None and is_inside_node(thread):
-        return before
-    run = Run(random_token(), _blocked_caller.get() or id(asyncio.current_task()))
-    if before is not None and before.owner == run.owner:
-        # A fork loads twice, and a stream's consumer may look at the state meanwhile.
-        run.token, run.tip_id = before.token, before.tip_id
-        run.branch_points, run.their_parents = before.branch_points, before.their_parents
-    others = [each for each in _runs.get() if each[2] is not before]
-    _runs.set(((id(store), thread.key, run), *others[: _REMEMBERED - 1]))
-    return run
+def claim_of(config: RunnableConfig, thread: Thread) -> int | None:
+    carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
+    return carried.get(thread.key) or claims_in_context.get().get(thread.key)
 
 
-def describe(call: Call, run: Run | None, *, raises_on_conflict: bool) -> None:
-    """Tell the database what must still be so for the call to be stored."""
-    if isinstance(call, PutCall):
-        is_root = call.ns_key == ROOT_KEY
-        if run is not None:
-            # With durability="exit", a run that found nothing begins with an empty checkpoint.
-            is_stub = call.parent_id is None and headers.is_stub(call.metadata)
-            call.parent_was_missing = call.parent_id in run.missing or bool(is_stub and run.missing)
-            if is_root and call.parent_id is None and not raises_on_conflict:
-                run.generation = None  # It starts the thread anew.
-        if raises_on_conflict and is_root:
-            call.tips = _allowed_tips(call, run)
-    if run is not None:
-        call.generation = run.generation
-        if raises_on_conflict:
-            call.run, call.seen_seq = run.token, run.seq
-
-
-def _allowed_tips(put: PutCall, run: Run | None) -> list[str]:
-    parent_id = put.parent_id or ""
-    if run is not None and (
-        parent_id in run.branch_points
-        # A copy is saved under the parent of what it loaded.
-        or (put.metadata.get("source") == "fork" and parent_id in run.their_parents)
-    ):
-        return [parent_id, put.id, run.tip_id]
-    return [parent_id, put.id]
-
-
-def is_inside_node(thread: Thread) -> bool:
-    node = (var_child_runnable_config.get() or {}).get("configurable") or {}
-    return "__pregel_task_id" in node and str(node.get("thread_id")) == thread.id
+def _graph_marker(configurable: Mapping[str, Any], address: Address) -> Any:
+    """A node's config carries its run's marker, but the node's own look at a thread is no run."""
+    is_a_look = address.ns_key == ROOT_KEY and conventions.TASK_ID in configurable
+    return None if is_a_look else conventions.run_marker(configurable)

@@ -1,6 +1,5 @@
 """What all copies of one saver share, and one copy's view of it."""
 
-import asyncio
 from typing import Literal
 
 from langchain_core.runnables import RunnableConfig
@@ -12,40 +11,27 @@ from ..postgres.database import Database
 from ..storage.values import Codec
 from .batcher import Batcher
 from .cache import Cache
+from .runs import Runs
 
-OnConflict = Literal["fork", "raise"]
-
-
-class _Gauge:
-    """Counts the `with` blocks that are open."""
-
-    count = 0
-
-    def __enter__(self) -> None:
-        self.count += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.count -= 1
+OnConflict = Literal["raise", "fork"]
 
 
 class Shared:
-    def __init__(self, database: Database, cache_bytes: int, on_conflict: OnConflict) -> None:
-        if on_conflict not in ("fork", "raise"):
-            raise InvalidInputError(f'on_conflict must be "fork" or "raise", not {on_conflict!r}.')
-        self.database = database
-        self.cache = Cache(cache_bytes)
-        self.batcher = Batcher(database)
-        self.raises_on_conflict = on_conflict == "raise"
-        self.writes_in_flight = _Gauge()
+    """`with_allowlist` and `for_tenant` copy a saver, and the copies all point at one of these."""
 
-    async def finish_writes(self) -> None:
-        # The first turn of the loop lets writes that were only just scheduled begin.
-        await asyncio.sleep(0)
-        while self.writes_in_flight.count or self.batcher.lines:
-            await asyncio.sleep(0.005)
+    def __init__(self, database: Database, cache_bytes: int, on_conflict: OnConflict) -> None:
+        if on_conflict not in ("raise", "fork"):
+            raise InvalidInputError(f'on_conflict must be "raise" or "fork", not {on_conflict!r}.')
+        self.database = database
+        self.raises_on_conflict = on_conflict == "raise"
+        self.cache = Cache(cache_bytes)
+        self.runs = Runs()
+        self.batcher = Batcher(database, self.cache, raises_on_conflict=self.raises_on_conflict)
 
 
 class Scope(Struct, frozen=True):
+    """All that a use case needs of a saver. The way in is `saver.scope`."""
+
     shared: Shared
     codec: Codec
     tenant: str

@@ -1,138 +1,305 @@
-"""Puts and pending writes as the `write` function takes them: JSON beside their bytes."""
+"""One thread's calls, turned into the arguments of one call of the function `write`. No I/O."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from langgraph.checkpoint.serde.base import CipherProtocol
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..keys import random_token, short_key
-from ..limits import MAX_CALL_BYTES, check_size
-from ..storage import envelope, pending_writes
-from ..storage.groups import Blob
-from ..storage.headers import Header, encode_manifest
-from ..storage.pending_writes import TaskWrites
+from .. import conventions
+from ..errors import DecodingError, InputTypeError
+from ..keys import ROOT_KEY, Thread, random_token, short_key
+from ..postgres.arguments import BlobRow, Payload, WriteArguments, as_json
+from ..storage import envelope, headers, pending_writes, planning
+from ..storage.groups import Held, places_as_numbers
+from ..storage.headers import Header
+from ..storage.planning import WORTH_EDITING, Planner
+from ..storage.values import Codec, Value
+from .bases import Bases
+from .cache import Cache, Cached
+from .serialized import AnyCall, PutCall, WritesCall
+
+# Without these, a thread's indexed metadata seldom changes.
+_CHANGE_AT_EVERY_STEP = frozenset({"source", "step", "parents", conventions.COUNTERS})
+_FLAG_BYTES = 32
 
 
-class Call(Struct, kw_only=True, omit_defaults=True):
+class _Row(Struct, kw_only=True, omit_defaults=True, gc=False):
     ns_key: int
+    start: int | None = None
+    size: int | None = None
+
+
+class _HeaderRow(_Row, kw_only=True):
     id: str
-    # Where it stands in its batch, and its bytes in the batch's payload.
-    place: int = 0
-    start: int = 0
-    size: int = 0
+    parent_id: str | None
+    namespace: str
+    stamp: int
+    group_id: int
+    has_work: bool
+    predates_v4: bool
+    metadata: dict[str, Any]
+    manifest: str
     run_key: str | None = None
     at: datetime | None = None
-    is_copy: bool = False
-    """Whether the official saver holds it too, and is the one being read."""
-    # What the run has seen of the thread: see `runs`.
-    generation: int | None = None
-    run: int | None = None
-    seen_seq: int | None = None
+    first_put: datetime | None = None
 
 
-class WritesCall(Call):
+class _WritesRow(_Row, kw_only=True):
+    id: str
     call_id: int
+    seq: int
     task_key: int
     channel_mask: int
     slots: int
     outcome: int
+    run_key: str | None = None
+    group_id: int | None = None
+    places: list[int] | None = None
 
 
-class PutCall(Call):
-    namespace: str
-    stamp: int
-    group_id: int
-    manifest: str
-    metadata: dict[str, Any]
-    parent_id: str | None = None
-    has_work: bool = False
-    predates_v4: bool = False
-    tips: list[str] | None = None
-    # What must hold of the parent: see `check_parent.sql`.
-    parent_epoch: int | None = None
-    parent_stamp: int | None = None
-    parent_group: int | None = None
-    parent_was_missing: bool = False
-    unvalued: list[str] = []
-    counted: list[str] = []
-    transcripts: list[Any] = []
-
-
-class Entry(Struct, frozen=True):
-    """A transcript's row. The one at `seq` 0 stands for the transcript itself."""
-
+class _EntryRow(_Row, kw_only=True):
     transcript_id: str
     seq: int
     parent_id: str | None = None
     fork_seq: int | None = None
     message_id: str | None = None
-    data: bytes = b""
 
 
-class Request(Struct):
-    call: PutCall | WritesCall
-    data: bytes
-    blobs: Sequence[Blob] = ()
-    entries: Sequence[Entry] = ()
+class WriteRequest:
+    """Made in three steps: `add` each call, `pack` their bytes, and after the commit `remember`."""
+
+    def __init__(self, thread: Thread, bases: Bases, codec: Codec) -> None:
+        self.row = bases.known.row
+        """The thread's row: as the request expects it, and after `pack` as it leaves it."""
+        self._thread, self._bases, self._cipher = thread, bases, codec.cipher
+        self._planner = Planner(codec.cipher, self.row.last_chain or 0, bases.known.recent)
+        self._puts: list[tuple[PutCall, Cached]] = []
+        self._writes: list[tuple[WritesCall, dict[int, Held], int]] = []
+        self._calls: list[AnyCall] = []
+        self._inline_bytes = 0
+        self._payload = Payload()
 
     @property
-    def size(self) -> int:
-        rows: list[Blob | Entry] = [*self.blobs, *self.entries]
-        return len(self.data) + sum([len(row.data) for row in rows])
+    def bytes_to_pack(self) -> int:
+        return self._planner.bytes_to_pack + self._inline_bytes
+
+    def add(self, call: AnyCall, replaced: Header | None = None) -> None:
+        """A second put of an id replaces the first, whose header is `replaced`."""
+        self._calls.append(call)
+        around = self._bases.around(call)
+        recent = self._planner.recent
+        group_id = (
+            around[0].header.group_id
+            if around
+            else recent[0][1].group_id
+            if recent
+            else random_token()
+        )
+        nearby = [
+            each
+            for cached in (around if call.size >= WORTH_EDITING else ())
+            for each in (*cached.channels.items(), *cached.dormant.items())
+            if each[1].link.size >= WORTH_EDITING
+        ]
+        if isinstance(call, PutCall):
+            self._add_put(call, replaced, group_id, nearby)
+            return
+        # A large write gets a blob, so that it can be an edit and the next value can borrow from
+        # it.
+        linked = {
+            number: self._planner.store(group_id, slot.channel, slot.value, nearby)
+            for number, slot in enumerate(call.task.slots)
+            if len(slot.data) >= planning.WORTH_LINKING
+        }
+        self._writes.append((call, linked, self.row.seq + len(self._calls)))
+
+    def _add_put(
+        self, put: PutCall, replaced: Header | None, group_id: int, nearby: list[tuple[str, Held]]
+    ) -> None:
+        parent = self._bases.find(put.parent_key)
+        earlier = parent.channels if parent else {}
+        dormant = dict(parent.dormant) if parent else {}
+        versions = headers.versions_of(parent.header) if parent and put.carried else {}
+        channels = {}
+        for name, value in put.values.items():
+            before = earlier.get(name)
+            is_carried = name in put.carried and versions.get(name) == put.carried[name]
+            if (
+                before
+                and before.link.size
+                and is_carried
+                and (name not in put.scalars or _stands_for(before, value, put.codec))
+            ):
+                channels[name] = before
+                continue
+            if value is None:
+                assert put.serialize is not None
+                value = put.serialize(name)
+            own = [(name, held) for held in (before, dormant.get(name)) if held]
+            is_large = len(value.data) >= WORTH_EDITING
+            channels[name] = self._planner.store(
+                group_id, name, value, own + nearby if is_large else own
+            )
+            if channels[name] is not before:
+                dormant.pop(name, None)
+                if before and 0 < before.link.size <= _FLAG_BYTES:
+                    dormant[name] = before
+        for name, held in earlier.items():
+            if held.link.is_snapshot and name not in channels:
+                dormant[name] = held
+        for _, values in put.appends:
+            self._inline_bytes += sum(len(value.data) for value in values)
+
+        address, parent_id = put.address, put.parent_id
+        if replaced is not None and parent_id == replaced.id:
+            parent_id = replaced.parent_id
+        header = Header(
+            address.namespace, address.ns_key, put.key[1], parent_id, put.stamp, group_id, {}, None,
+            put.body, replaced.created_at if replaced else None,
+        )  # fmt: skip
+        cached = Cached(header, channels, self._bases.known, dormant)
+        self._bases.add(cached)
+        self._puts.append((put, cached))
+
+    def pack(self, claim: int | None) -> WriteArguments:
+        """Compresses and encrypts. It touches nothing shared, so it may run in a thread."""
+        payload, thread, before = self._payload, self._thread, self.row
+        blobs = [BlobRow.of(blob, payload) for blob in self._planner.pack()]
+        header_rows = [self._header_row(put, cached) for put, cached in self._puts]
+        write_rows = [self._writes_row(*each) for each in self._writes]
+        entries = [row for put, _ in self._puts for row in self._entry_rows(put)]
+        appends = [
+            {"ns_key": put.key[0], "id": put.key[1], "parent_id": put.parent_id}
+            | {"transcripts": [append for append, _ in put.appends]}
+            for put, _ in self._puts
+            if put.appends
+        ]
+        roots = sorted(
+            (put for put, _ in self._puts if put.key[0] == ROOT_KEY), key=lambda put: put.key
+        )
+        # Code points sort as their UTF-8 does.
+        head = roots[-1] if roots and roots[-1].key[1] >= (before.head_id or "") else None
+        on_root = [row for row in write_rows if row.ns_key == ROOT_KEY]
+        halted = [row.id for row in on_root if row.outcome & pending_writes.HALTS]
+        self.row = row = replace(
+            before,
+            token=self._bases.known.next_token(),
+            seq=before.seq + len(self._calls),
+            head_id=head.key[1] if head else before.head_id,
+            head_has_work=head.has_work if head else before.head_has_work,
+            written_id=max([before.written_id or "", *(each.id for each in on_root)]) or None,
+            halted_id=max([before.halted_id or "", *halted]) or None,
+            last_chain=self._planner.last_chain,
+        )
+        labels = {
+            key: value
+            for put in roots
+            for key, value in put.metadata.items()
+            if key not in _CHANGE_AT_EVERY_STEP
+        }
+        times = [call.at for call in self._calls if call.at]
+        is_halted = row.head_id is not None and (row.halted_id or "") >= row.head_id
+        return WriteArguments(
+            key=thread.key,
+            of_tenant=thread.tenant,
+            name=thread.id,
+            known_token=before.token,
+            held_claim=claim,
+            new_token=row.token,
+            new_seq=row.seq,
+            new_last_chain=row.last_chain,
+            head=row.head_id,
+            head_works=row.head_has_work,
+            written=row.written_id,
+            halted=row.halted_id,
+            # Before format 4, a checkpoint's sends are its parent's writes.
+            must_look_up_status=is_halted or bool(head and head.predates_v4),
+            new_metadata=as_json(labels) if self._puts else None,
+            metadata_is_older=head is None,
+            are_copies=all(call.is_copy for call in self._calls),
+            first_at=min(times, default=None),
+            last_at=max(times, default=None),
+            new_blobs=as_json(blobs) if blobs else None,
+            new_headers=as_json(header_rows) if header_rows else None,
+            new_entries=as_json(entries) if entries else None,
+            new_writes=as_json(write_rows) if write_rows else None,
+            appends=as_json(appends) if appends else None,
+            payload=payload.joined(),
+        )
+
+    def remember(self, cache: Cache, generation: int) -> None:
+        known = self._bases.known
+        known.row = self.row if self.row.generation else replace(self.row, generation=generation)
+        cache.set_known(self._thread, known, self._planner.recent)
+        for put, cached in self._puts:
+            if put.has_work or not conventions.is_call(put.address.namespace):
+                cache.add(self._thread, cached, is_put=True)
+            else:  # A subgraph call that has ended is not gone on from.
+                cache.drop(self._thread.key, put.address.ns_key)
+
+    def _header_row(self, put: PutCall, cached: Cached) -> _HeaderRow:
+        header = cached.header
+        header.manifest.update({name: held.link for name, held in cached.channels.items()})
+        manifest, body = headers.seal(header)
+        start, size = self._payload.add(body)
+        return _HeaderRow(
+            ns_key=header.ns_key,
+            id=header.id,
+            parent_id=header.parent_id,
+            namespace=header.namespace,
+            stamp=header.stamp,
+            group_id=header.group_id,
+            has_work=put.has_work,
+            predates_v4=put.predates_v4,
+            metadata=put.metadata,
+            manifest=manifest,
+            run_key=put.run_key,
+            at=put.at,
+            first_put=header.created_at,
+            start=start,
+            size=size,
+        )
+
+    def _writes_row(self, call: WritesCall, linked: dict[int, Held], seq: int) -> _WritesRow:
+        task = call.task.with_links({number: held.link for number, held in linked.items()})
+        start, size = self._payload.add(pending_writes.seal(task, self._cipher))
+        return _WritesRow(
+            ns_key=call.address.ns_key,
+            id=call.key[1],
+            call_id=call.stamp,
+            seq=seq,
+            task_key=short_key(task.task_id.encode()),
+            channel_mask=task.channel_mask,
+            slots=len(task.slots),
+            outcome=task.outcome,
+            run_key=call.run_key,
+            group_id=next(iter(linked.values())).group_id if linked else None,
+            places=places_as_numbers(link.place for link in task.links) if linked else None,
+            start=start,
+            size=size,
+        )
+
+    def _entry_rows(self, put: PutCall) -> list[_EntryRow]:
+        """The row at `seq` 0 stands for the transcript itself."""
+        rows = []
+        for append, values in put.appends:
+            first = _EntryRow(ns_key=put.key[0], transcript_id=append.id, seq=0)
+            rows.append(replace(first, parent_id=append.parent_id, fork_seq=append.fork_seq))
+            entries = zip(append.message_ids, values, strict=True)
+            for seq, (message_id, value) in enumerate(entries, append.base + 1):
+                data = envelope.seal(msgspec.msgpack.encode((value.tag, value.data)), self._cipher)
+                start, size = self._payload.add(data)
+                rows.append(replace(first, seq=seq, message_id=message_id, start=start, size=size))
+        return rows
 
 
-class Payload:
-    """Bytes that travel as one argument."""
-
-    def __init__(self) -> None:
-        self.parts: list[bytes] = []
-        self.size = 0
-
-    def add(self, data: bytes) -> tuple[int, int]:
-        """Return where the bytes start, counting from 1 as SQL does, and their length."""
-        start = self.size + 1
-        self.parts.append(data)
-        self.size += len(data)
-        return start, len(data)
-
-    def joined(self) -> bytes:
-        check_size("What this call stores", self.size, MAX_CALL_BYTES)
-        return b"".join(self.parts)
-
-
-def seal_header(header: Header) -> tuple[str, bytes]:
-    """Return its manifest and body as they are stored. One checksum covers both."""
-    manifest = encode_manifest(header.manifest)
-    return manifest.decode(), envelope.add_checksum(envelope.pack(header.body, None), manifest)
-
-
-def put_call(header: Header, metadata: dict[str, Any]) -> tuple[PutCall, bytes]:
-    manifest, body = seal_header(header)
-    call = PutCall(
-        ns_key=header.ns_key,
-        id=header.id,
-        namespace=header.namespace,
-        stamp=header.stamp,
-        group_id=header.group_id,
-        manifest=manifest,
-        metadata=metadata,
-        parent_id=header.parent_id,
-    )
-    return call, body
-
-
-def writes_request(
-    ns_key: int, checkpoint_id: str, writes: TaskWrites, cipher: CipherProtocol | None
-) -> Request:
-    call = WritesCall(
-        ns_key=ns_key,
-        id=checkpoint_id,
-        call_id=random_token(),
-        task_key=short_key(writes.task_id.encode()),
-        channel_mask=writes.channel_mask,
-        slots=len(writes.slots),
-        outcome=writes.outcome,
-    )
-    return Request(call, pending_writes.seal(writes, cipher))
+def _stands_for(held: Held, value: Value | None, codec: Codec) -> bool:
+    """Whether a scalar is the stored one, or what this worker makes of it for lack of its class."""
+    if value is None or planning.is_same(held, value):
+        return True
+    with suppress(DecodingError, InputTypeError):
+        return held.value is not None and codec.dump("", codec.load(held.value)) == value
+    return False

@@ -12,7 +12,7 @@ from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, InvalidInputError
 from ..keys import Address, make_config, namespace_key
 from ..limits import check_names, check_text
-from ..postgres.statements import as_texts
+from ..postgres.arguments import as_texts
 from ..storage import headers
 from ..storage.headers import EXTRAS
 from . import delta_history, get, transcripts
@@ -85,9 +85,9 @@ async def _values(
     specs: Specs | None,
 ) -> dict[str, Any]:
     header = loaded.header
-    address = address_of(loaded.rows.thread, header)
+    address = address_of(loaded.reply.thread, header)
     stored = [name for name in names if name in header.manifest and name != EXTRAS]
-    values = get.to_values(address, loaded.state, stored, scope.codec)
+    values = get.to_values(address, loaded.values, stored, scope.codec)
     for name, value in values.items():
         if isinstance(value, _TranscriptRef):
             transcript = await transcripts.read(scope, address, value)
@@ -125,7 +125,7 @@ async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
     """Tell a `DeltaChannel` that this checkpoint does not name from a channel that was cleared."""
     walked = await delta_history.walk(scope, address, [name])
     if name in walked.seeds:
-        return walked.seeds[name][1].link.is_snapshot
+        return walked.seeds[name].is_snapshot
     if not walked.histories[name]["writes"]:
         return False
     first = await get.load(scope, replace(address, checkpoint_id=walked.last_id), [])

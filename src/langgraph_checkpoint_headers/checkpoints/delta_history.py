@@ -1,6 +1,7 @@
 """A `DeltaChannel`'s history: its last snapshot, and the writes of the ancestors since."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 from msgspec import Struct
@@ -10,41 +11,46 @@ from ..calls import read_reply
 from ..calls.scope import Scope
 from ..keys import Address
 from ..limits import check_text
-from ..storage import pending_writes
-from ..storage.groups import Held, State
-from ..storage.headers import Header
+from ..storage.groups import Held, Link
+from ..storage.pending_writes import channel_mask
+from ..storage.values import Value
 from . import get
 
 
 class Walk(Struct, frozen=True):
     histories: dict[str, DeltaChannelHistory]
-    seeds: dict[str, tuple[Header, Held]]
+    seeds: dict[str, Link]
+    """The value that each channel's history starts from, if it has one."""
     last_id: str | None
     """The farthest ancestor that it reached."""
 
 
+async def read(
+    scope: Scope, address: Address, channels: Sequence[str]
+) -> dict[str, DeltaChannelHistory]:
+    return (await walk(scope, address, channels)).histories if channels else {}
+
+
 async def walk(scope: Scope, address: Address, channels: Sequence[str]) -> Walk:
-    """All in one snapshot."""
+    """All in one snapshot of the database."""
     for name in channels:
         check_text("A channel's name", name)
-    cached = scope.shared.cache.find(address)
-    state = cached.state if cached else State(0, {})
-    kept = {name: held for name, held in state.dormant.items() if held.value and name in channels}
-    request = {
-        "masks": {name: pending_writes.channel_mask([name]) for name in channels},
-        "mask": pending_writes.channel_mask(channels),
-        "snapshots": [
-            (state.group_id, held.link.chain, held.link.length, held.link.checksum)
-            for held in kept.values()
-        ],
+    cache = scope.shared.cache
+    cached = cache.find(address)
+    dormant = cached.dormant if cached else {}
+    kept = {
+        _name(held): replace(held)
+        for name, held in dormant.items()
+        if held.value and name in channels
     }
-    found = await read_reply.read(scope, scope.database, "history", address, request)
+    request = {"channels": channels, "mask": channel_mask(channels), "held": [*kept]}
+    found = await read_reply.read(scope.database, scope.codec.cipher, "history", address, request)
     # An empty answer would be saved as the channel's value.
     if address.checkpoint_id and found.ancestors is None:
         raise get.removed(address)
 
     histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
-    seeds = {}
+    seeds: dict[str, Held] = {}
     seed_headers = {header.id: header for header in found.headers}
     wanted = set(channels)
     ancestors = list(dict.fromkeys(found.ancestors or ()))  # Parent ids can form a loop.
@@ -54,40 +60,28 @@ async def walk(scope: Scope, address: Address, channels: Sequence[str]) -> Walk:
             histories[write[1]]["writes"].append(write)
         if header := seed_headers.get(checkpoint_id):
             for name in wanted.intersection(header.manifest):
-                seed = State(header.group_id, kept)
-                is_kept = name in kept and kept[name].link == header.manifest[name]
-                if not (is_kept and header.group_id == state.group_id):
-                    [seed] = found.states([(header, [name])])
-                histories[name]["seed"] = get.to_values(at, seed, [name], scope.codec)[name]
-                seeds[name] = header, seed.channels[name]
+                seed = kept.get(_name(Held(header.group_id, header.manifest[name])))
+                seeds[name] = seed or found.channels([(header, [name])])[0][name]
+                stored = {name: cast(Value, seeds[name].value)}
+                histories[name]["seed"] = get.to_values(at, stored, [name], scope.codec)[name]
                 wanted.remove(name)
     for history in histories.values():
         history["writes"].reverse()
-    return Walk(histories, seeds, ancestors[-1] if ancestors else None)
+
+    # Spare the next load these bytes, and let the next snapshot be an edit of them.
+    new = {name: held for name, held in seeds.items() if _name(held) not in kept}
+    if (
+        new
+        and cached
+        and cache.find(address) is cached
+        and found.row
+        and cached.known.has_had(found.row.token)
+    ):
+        cache.add(address.thread, replace(cached, dormant=dormant | new))
+    links = {name: held.link for name, held in seeds.items()}
+    return Walk(histories, links, ancestors[-1] if ancestors else None)
 
 
-async def read(
-    scope: Scope, address: Address, channels: Sequence[str]
-) -> dict[str, DeltaChannelHistory]:
-    if not channels:
-        return {}
-    walked = await walk(scope, address, channels)
-    _keep_snapshots(scope, address, walked)
-    return walked.histories
-
-
-def _keep_snapshots(scope: Scope, address: Address, walked: Walk) -> None:
-    """Spare the next load these bytes, and let the next snapshot be an edit of them."""
-    cached = scope.shared.cache.find(address)
-    if cached is None:
-        return
-    state = cached.state
-    new = {
-        name: held
-        for name, (header, held) in walked.seeds.items()
-        if header.group_id == state.group_id
-        if name not in state.dormant and name not in state.channels
-    }
-    if new:
-        state = replace(state, dormant=state.dormant | new)
-        scope.shared.cache.add(address, cached.header, state, cached.epoch)
+def _name(held: Held) -> str:
+    """As `read_history.sql` writes it."""
+    return f"{held.group_id} {held.link.chain} {held.link.length} {held.link.checksum}"

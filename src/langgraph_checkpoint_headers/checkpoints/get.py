@@ -1,28 +1,35 @@
-"""The read path: one checkpoint, in one round trip."""
+"""Reads one checkpoint, in one round trip."""
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
-from ..calls.read_reply import Reading, Rows, address_of, read
+from .. import conventions
+from ..calls import conflicts
+from ..calls.cache import Cached, Known
+from ..calls.read_reply import Reading, ReadReply, address_of, read
 from ..calls.runs import Run
 from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError
 from ..keys import ROOT_KEY, Address, make_config
 from ..storage import headers, pending_writes
-from ..storage.groups import State
-from ..storage.headers import EXTRAS, Header
-from ..storage.values import Codec
+from ..storage.headers import EXTRAS, METADATA_WRITES, Header
+from ..storage.values import Codec, Value
 from ..storage.versions import next_version
+
+# A worker waits for its clock to catch up with a thread's by at most this many seconds.
+_MOST_SKEW = 1
 
 
 class Loaded(Struct, frozen=True):
     header: Header
-    state: State
-    rows: Rows
+    values: Mapping[str, Value]
+    reply: ReadReply
 
 
 class _RemovedCheckpoint(dict[str, Any]):
@@ -43,71 +50,132 @@ def removed(address: Address) -> CheckpointRemovedError:
     )
 
 
+async def get_tuple(scope: Scope, config: RunnableConfig) -> CheckpointTuple | None:
+    loaded, run = await load_for_run(scope, config)
+    saved = to_tuple(loaded, scope.codec) if loaded else None
+    if saved and saved.parent_config and run and not run.is_graph_run:
+        # `update_state` saves a copy under this very object.
+        scope.shared.runs.link(saved.parent_config, scope.address(config).thread, run)
+    return saved
+
+
+async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | None, Run | None]:
+    """Load a checkpoint, and note what the caller has now seen if it is a run."""
+    address, runs = scope.address(config), scope.shared.runs
+    thread, run = address.thread, runs.begin(config, address)
+    if run is None:
+        return await load(scope, address), None
+    if run.has_loaded and run.is_sure_to_find_nothing(address, config["configurable"]):
+        return None, run
+    is_start = run.is_graph_run and not run.has_loaded
+    if is_start and (earlier := runs.latest(thread)):
+        await earlier.wait_until_quiet()
+    reply, loaded = await _load(scope, address, None, creates_thread=is_start)
+    if reply.row is None:
+        run.has_loaded = True
+        return None, run
+    if is_start:
+        conflicts.check_claim(thread, run.claim, reply.row, run)
+        runs.set_latest(thread, run)
+    is_first, found_id = not run.has_loaded, loaded.header.id if loaded else None
+    writes = reply.writes.get((address.ns_key, found_id or ""), ())
+    run.saw_load(address, reply.row, found_id, {each.stamp: each.channel_mask for each in writes})
+    if is_first and run.is_guarded and (skew := conventions.seconds_ahead(run.loaded_head)):
+        # The greatest id is the latest, and LangGraph makes ids from the clock.
+        if skew <= _MOST_SKEW:
+            await asyncio.sleep(skew)
+        elif is_start and scope.shared.raises_on_conflict:
+            conflicts.refuse_slow_clock(thread, run)
+    return loaded, run
+
+
 async def load(
-    scope: Scope, address: Address, channels: Sequence[str] | None = None, run: Run | None = None
+    scope: Scope, address: Address, channels: Sequence[str] | None = None
 ) -> Loaded | None:
     """Fetch a checkpoint's bytes: all of them, or with `channels` those alone and no writes."""
-    store = scope.shared
-    held = {each.header.token: each for each in store.cache.held(address) if each.is_whole}
-    request: dict[str, object] = {"held": [*held]}
+    return (await _load(scope, address, channels))[1]
+
+
+async def _load(
+    scope: Scope, address: Address, channels: Sequence[str] | None, *, creates_thread: bool = False
+) -> tuple[ReadReply, Loaded | None]:
+    thread, cache = address.thread, scope.shared.cache
+    known = cache.known(thread)
+    request: dict[str, object] = {}
+    held: dict[int, tuple[Cached, dict[str, Value]]] = {}
+    head = None
+    for cached in cache.held(thread, address.ns_key):
+        # Taken now, since the cache may let the bytes go while the database answers.
+        values = {name: each.value for name, each in cached.channels.items() if each.value}
+        if (
+            cached.channels.keys() & (cached.channels if channels is None else channels)
+            <= values.keys()
+        ):
+            held[cached.header.token] = cached, values
+            if known and _is_all_there_is(cached, known, address, wants_writes=channels is None):
+                head, request["token"] = cached.header, known.row.token
+    request["held"] = [*held]
     if channels is not None:
         request["channels"] = channels
-    rows = await read(scope, store.database, "checkpoint", address, request)
-    info = rows.info
-    if info is None:
-        if run is not None:
-            run.saw_thread(None, 0, None)
-        return None
-    if run is not None:
-        run.saw_thread(info.generation, info.seq, info.tip_id)
-    if info.confirmed_token is not None:
-        header = held[info.confirmed_token].header
-    elif rows.headers:
-        [header] = rows.headers
-    else:
-        return None
-    if cached := held.get(header.token):
-        state = cached.state
-    else:
-        names = header.manifest if channels is None else header.manifest.keys() & channels
-        [state] = rows.states([(header, names)])
-    if channels is None and header.serves is None and not (cached and cached.epoch == info.epoch):
-        store.cache.add(address, header, state, info.epoch)
-    return Loaded(header, state, rows)
+    if creates_thread:
+        request["create"] = thread.tenant, thread.id
+    reply = await read(scope.database, scope.codec.cipher, "checkpoint", address, request)
+    if reply.row is None:
+        cache.forget([thread.key])
+        return reply, None
+    if head and reply.row.token == request["token"]:
+        return reply, Loaded(head, held[head.token][1], reply)
+    known = cache.see(thread, reply.row)
+    if not reply.headers:
+        return reply, None
+    [header], was_named = reply.headers, address.checkpoint_id is not None
+    if header.token in held:
+        cached, values = held[header.token]
+        if cached.known is not known and header.serves is None:
+            # Its earlier values are not vouched for: a prune may have taken them.
+            cache.add(thread, Cached(header, cached.channels, known, was_named=was_named))
+        return reply, Loaded(header, values, reply)
+    names = header.manifest if channels is None else header.manifest.keys() & channels
+    [rebuilt] = reply.channels([(header, names)])
+    values = {name: cast(Value, each.value) for name, each in rebuilt.items()}
+    if channels is None and header.serves is None:
+        cache.add(thread, Cached(header, rebuilt, known, was_named=was_named))
+    return reply, Loaded(header, values, reply)
 
 
-async def get_tuple(scope: Scope, address: Address, run: Run) -> CheckpointTuple | None:
-    loaded = await load(scope, address, run=run)
-    if loaded is None:
-        if address.checkpoint_id:
-            run.missing |= {address.checkpoint_id}
-        return None
-    if address.ns_key == ROOT_KEY:
-        run.saw_checkpoint(loaded.header.id, loaded.header.parent_id)
-    return to_tuple(loaded, scope.codec)
+def _is_all_there_is(cached: Cached, known: Known, address: Address, *, wants_writes: bool) -> bool:
+    """Whether it answers the read alone, provided that the thread's token is still the same."""
+    row, header = known.row, cached.header
+    return (
+        cached.known is known
+        and address.ns_key == ROOT_KEY
+        and header.id == (address.checkpoint_id or row.head_id)
+        # Before format 4, a checkpoint's sends are its parent's writes.
+        and not (wants_writes and ((row.written_id or "") >= header.id or header.predates_v4))
+    )
 
 
 def to_values(
-    address: Address, state: State, names: Collection[str], codec: Codec
+    address: Address, stored: Mapping[str, Value], names: Collection[str], codec: Codec
 ) -> dict[str, Any]:
     values = {}
     with Reading(address, "") as reading:
         for name in names:
-            value = state.channels[name].value
-            assert value is not None
             reading.part = f"channel {name!r}"
-            values[name] = codec.load(value)
+            values[name] = codec.load(stored[name])
     return values
 
 
 def to_tuple(loaded: Loaded, codec: Codec) -> CheckpointTuple:
-    header, thread = loaded.header, loaded.rows.thread
+    header, thread = loaded.header, loaded.reply.thread
     address = address_of(thread, header)
-    values = to_values(address, loaded.state, header.manifest, codec)
+    values = to_values(address, loaded.values, header.manifest, codec)
     with Reading(address, "the metadata"):
         fields, metadata = headers.decode_body(header.body, codec)
     checkpoint: Mapping[str, Any]
     if header.serves is None:
+        if METADATA_WRITES in values:
+            metadata["writes"] = values.pop(METADATA_WRITES)
         checkpoint = {**fields, **values.pop(EXTRAS, {}), "id": header.id, "channel_values": values}
     else:
         checkpoint = _RemovedCheckpoint(id=header.id, channel_values=values)
@@ -122,14 +190,14 @@ def to_tuple(loaded: Loaded, codec: Codec) -> CheckpointTuple:
         cast(Checkpoint, checkpoint),
         cast(CheckpointMetadata, metadata),
         parent_config,
-        to_writes(loaded.rows, address, codec),
+        to_writes(loaded.reply, address, codec),
     )
 
 
 def to_writes(
-    rows: Rows, address: Address, codec: Codec, channels: Collection[str] | None = None
+    reply: ReadReply, address: Address, codec: Codec, channels: Collection[str] | None = None
 ) -> list[tuple[str, str, Any]]:
-    calls = rows.calls(address)
+    calls = reply.calls(address)
     if not calls:
         return []
     with Reading(address, "the pending writes"):
@@ -142,8 +210,8 @@ def to_writes(
 
 def _add_pending_sends(checkpoint: Mapping[str, Any], loaded: Loaded, codec: Codec) -> None:
     header = loaded.header
-    parent = Address(loaded.rows.thread, header.namespace, header.ns_key, header.parent_id)
-    if sends := to_writes(loaded.rows, parent, codec, [TASKS]):
+    parent = Address(loaded.reply.thread, header.namespace, header.ns_key, header.parent_id)
+    if sends := to_writes(loaded.reply, parent, codec, [TASKS]):
         checkpoint["channel_values"][TASKS] = [send for _, _, send in sends]
         versions = checkpoint["channel_versions"]
         versions[TASKS] = max(versions.values()) if versions else next_version(None)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from msgspec import Struct
 
 from ..calls import read_reply
-from ..calls.read_reply import Rows
+from ..calls.read_reply import ReadReply
 from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError
 from ..keys import (
@@ -26,10 +26,11 @@ from ..keys import (
     namespace_key,
 )
 from ..paging import PAGE_BYTES, Pacer, pages
+from ..postgres.arguments import as_json
 from ..postgres.database import Queryable
-from ..postgres.statements import as_json
 from ..storage import headers, metadata
 from ..storage.headers import Header
+from ..storage.values import Value
 from . import get
 from .get import Loaded
 
@@ -39,7 +40,6 @@ _HEADERS_PER_SCAN = 2_000
 _CHECKPOINTS_PER_PAGE = 100
 
 _Place = tuple[str | None, int | None, str | None]
-_decode_header = msgspec.json.Decoder(read_reply.HeaderInfo).decode
 
 
 class CheckpointHeader(Struct, frozen=True):
@@ -59,8 +59,8 @@ class Query(Struct, frozen=True):
 class Listed(Struct, frozen=True):
     thread: Thread
     header: Header
-    rows: Rows | None = None
-    """Set if they hold its values."""
+    reply: ReadReply | None = None
+    """Set if it holds the values."""
 
 
 def check_limit(limit: int | None) -> float:
@@ -105,7 +105,7 @@ async def header_pages(
         fetched = await database.fetch(
             "read", thread.key, "checkpoints", ns_key, checkpoint_id, described
         )
-        found = Rows(thread, fetched, scope.codec.cipher)
+        found = ReadReply(thread, fetched, scope.codec.cipher)
         page = [Listed(thread, each, found if found.has_values else None) for each in found.headers]
         return sorted(page, key=_place, reverse=True)
 
@@ -114,7 +114,7 @@ async def header_pages(
         page = []
         for thread_id, info, body in await database.fetch("list_all_headers", *arguments):
             owner = scope.thread(thread_id)
-            page.append(Listed(owner, read_reply.open_header(owner, _decode_header(info), body)))
+            page.append(Listed(owner, read_reply.decode_header(owner, info, body)))
         return page
 
     left = check_limit(query.limit)
@@ -161,7 +161,7 @@ async def list_checkpoints(scope: Scope, query: Query) -> AsyncIterator[Checkpoi
 
 
 async def _load_page(scope: Scope, page: list[Listed]) -> AsyncIterator[Loaded]:
-    if found := page[0].rows:
+    if found := page[0].reply:
         for loaded in _rebuild(found, [each.header for each in page]):
             yield loaded
         return
@@ -178,13 +178,15 @@ async def load_all(
     for page in pages(wanted, lambda header: header.size, _CHECKPOINTS_PER_PAGE):
         request = {"checkpoints": [(each.ns_key, each.id) for each in page], "room": sys.maxsize}
         anywhere = Address(thread, "", ROOT_KEY, None)
-        found = await read_reply.read(scope, session, "checkpoints", anywhere, request)
+        found = await read_reply.read(session, scope.codec.cipher, "checkpoints", anywhere, request)
         for loaded in _rebuild(found, found.headers):
             yield loaded
         del found
 
 
-def _rebuild(found: Rows, wanted: Sequence[Header]) -> Iterator[Loaded]:
-    states = found.states((header, header.manifest) for header in wanted)
-    for header, state in zip(wanted, states, strict=True):
-        yield Loaded(header, state, found)
+def _rebuild(found: ReadReply, wanted: Sequence[Header]) -> Iterator[Loaded]:
+    rebuilt = found.channels([(header, header.manifest) for header in wanted])
+    for header, channels in zip(wanted, rebuilt, strict=True):
+        yield Loaded(
+            header, {name: cast(Value, held.value) for name, held in channels.items()}, found
+        )

@@ -59,16 +59,16 @@ async def get_progress(
 def _place(loaded: Loaded | None, name: str) -> str:
     """Stays the same only while the channel's value does."""
     place: object = None
-    if loaded is not None and loaded.rows.info is not None:
+    if loaded is not None and loaded.reply.row is not None:
         header = loaded.header
         link = header.manifest.get(name)
         if link is not None and not link.pointer:
             place = header.group_id, link
         else:
-            versions = headers.decode_body(header.body)[0].get("channel_versions") or {}
+            versions = headers.versions_of(header)
             version = versions.get(name, "")
             # Two forks can give a channel the same number, but not the same random string.
-            place = loaded.rows.info.generation, version if type(version) is str else header.stamp
+            place = loaded.reply.row.generation, version if type(version) is str else header.stamp
     return xxhash.xxh3_64_hexdigest(msgspec.msgpack.encode((name, place)))
 
 

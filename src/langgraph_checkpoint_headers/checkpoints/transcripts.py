@@ -3,18 +3,16 @@
 from collections.abc import Collection, Mapping
 
 import msgspec
-from langgraph.checkpoint.serde.base import CipherProtocol
 from langgraph.checkpoint.serde.types import (
     _Transcript,
     _TranscriptEntry,
     _TranscriptRef,
     _TranscriptWrite,
 )
-from msgspec import Struct
 
 from ..calls import read_reply
 from ..calls.scope import Scope
-from ..calls.write_request import Entry
+from ..calls.serialized import Append
 from ..errors import CheckpointRemovedError, InvalidInputError
 from ..keys import Address
 from ..limits import MAX_KEY_BYTES, check_text
@@ -22,19 +20,6 @@ from ..storage import envelope
 from ..storage.values import Codec, Value
 
 _decode = msgspec.msgpack.Decoder(tuple[str, bytes]).decode
-
-
-class Append(Struct):
-    """One channel's write, as `check_transcripts.sql` reads it."""
-
-    channel: str
-    id: str
-    base: int
-    head: int
-    parent_id: str | None
-    fork_seq: int | None
-    is_carried: bool
-    message_ids: list[str]
 
 
 def serialize(
@@ -73,26 +58,14 @@ def serialize(
     return list(appends.values())
 
 
-def entries_of(
-    appends: list[tuple[Append, list[Value]]], cipher: CipherProtocol | None
-) -> list[Entry]:
-    entries = []
-    for append, values in appends:
-        entries.append(Entry(append.id, 0, append.parent_id, append.fork_seq))
-        for seq, (message_id, value) in enumerate(
-            zip(append.message_ids, values, strict=True), append.base + 1
-        ):
-            stored = envelope.seal(msgspec.msgpack.encode((value.tag, value.data)), cipher)
-            entries.append(Entry(append.id, seq, message_id=message_id, data=stored))
-    return entries
-
-
 async def read_values(
     scope: Scope, address: Address, ref: _TranscriptRef
 ) -> tuple[list[tuple[int, str, Value]], bool]:
     """The entries through `ref.head`, and whether the transcript goes on after them."""
     request = {"transcript": ref.transcript_id, "head": ref.head}
-    found = await read_reply.read(scope, scope.database, "transcript", address, request)
+    found = await read_reply.read(
+        scope.database, scope.codec.cipher, "transcript", address, request
+    )
     entries = sorted(found.entries, key=lambda each: each[0].seq)
     has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
     if has_later_entries:

@@ -14,7 +14,8 @@ from ..keys import Thread
 from ..maintenance import citus
 from ..postgres import schema
 from ..prune import policy
-from ..threads import directory, rewrite
+from ..threads import directory
+from ..threads import rekey as rekeying
 from ..threads import verify as verifying
 from ..threads.locking import Removed
 from .app import DryRun, Invocation, Json, Schema, Url, app, command, invoke, reporting_errors
@@ -146,7 +147,7 @@ async def rekey(
         raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
 
     async def rekey_one(scope: Scope, thread: Thread) -> tuple[str, bool]:
-        done = await rewrite.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
+        done = await rekeying.rekey(scope, thread, include_clear=include_clear, dry_run=dry_run)
         return thread.tenant, done
 
     sweep = Sweep(invocation, rekey_one)

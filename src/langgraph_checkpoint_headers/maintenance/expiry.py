@@ -11,9 +11,9 @@ from ..errors import InvalidInputError
 from ..keys import NO_TENANT
 from ..limits import check_duration
 from ..paging import batches
+from ..postgres.arguments import as_texts
 from ..postgres.database import Database, Row, Transaction
 from ..postgres.shrinking import within_timeout
-from ..postgres.statements import as_texts
 from ..threads import locking
 from ..threads.directory import STATUSES
 from . import partitions

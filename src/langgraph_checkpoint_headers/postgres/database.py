@@ -83,7 +83,7 @@ class Database:
         self.deadline = deadline
         self.is_closed = False
         self._loop = asyncio._get_running_loop()
-        self._quoted_schema = schema.quote(schema_name)
+        schema.quote(schema_name)  # Refuses a name that cannot be used.
         self._has_schema = False
         self._has_connected = False
         # When calls began to fail and how, unless one has succeeded since.
@@ -98,7 +98,7 @@ class Database:
         return self._loop
 
     def sql(self, name: str) -> str:
-        text = statement(name, self._quoted_schema)
+        text = statement(name, self.schema)
         return text + MAY_BE_PREPARED if name in _PREPARED else text
 
     def check_usable(self) -> None:
@@ -147,7 +147,7 @@ class Database:
 
         async def run(connection: Any, limit: float) -> T:
             async with asyncio.timeout(limit):
-                await connection.execute(self.sql("begin"))
+                await connection.execute(self.sql("begin_checked" if needs_schema else "begin"))
             transaction = Transaction(self, connection, longest)
             working = work(transaction)
             result = await (transaction.keep_alive_during(working) if waits_on_others else working)

@@ -47,8 +47,9 @@ _MISSING_OBJECT = (
     asyncpg.UndefinedTableError,
     asyncpg.UndefinedColumnError,
     asyncpg.UndefinedFunctionError,
+    asyncpg.UndefinedObjectError,
 )
-# Raised by the schema's own functions, with a message for the user.
+# Raised by the function `check_fit`.
 _SCHEMA_DOES_NOT_FIT = "LG001"
 # PgBouncer, Neon's proxy or Supavisor, and pgcat give one code to all errors of their own.
 _POOLER_CODES = ("08P01", "XX000", "58000")
@@ -75,7 +76,10 @@ def _is_from_pooler(error: BaseException) -> bool:
 
 
 def is_missing_object(error: BaseException) -> bool:
-    return isinstance(error, _MISSING_OBJECT)
+    return (
+        isinstance(error, _MISSING_OBJECT)
+        or getattr(error, "sqlstate", None) == _SCHEMA_DOES_NOT_FIT
+    )
 
 
 def is_contention(error: BaseException) -> bool:
@@ -120,8 +124,6 @@ def unavailable(reason: str, deadline: float) -> DatabaseUnavailableError:
 
 
 def explain(error: BaseException) -> HeaderSaverError:
-    if getattr(error, "sqlstate", None) == _SCHEMA_DOES_NOT_FIT:
-        return SchemaError(error.args[0])
     reason = describe(error)
     if is_missing_object(error):
         return SchemaError(f"The database is not migrated ({reason}). {MIGRATE}")

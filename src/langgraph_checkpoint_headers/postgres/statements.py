@@ -1,20 +1,24 @@
 """The statements in `sql/`, found by name."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-import msgspec
+from . import schema
+from .arguments import WriteArguments
 
 FOLDER = Path(__file__).with_name("sql")
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
-_INCLUDE = re.compile(r"\{(?!schema}|partition})(\w+)}")
+_INCLUDE = re.compile(r"\{(?!schema}|schema_name}|partition})(\w+)}")
 
 
 @cache
 def _texts() -> dict[str, str]:
-    texts: dict[str, str] = {}
+    named = enumerate(WriteArguments.__struct_fields__, 1)
+    texts = {
+        "revision": f"'{schema.REVISION}'",
+        "write_arguments": ", ".join(f"{name} => ${number}" for number, name in named),
+    }
     for path in FOLDER.glob("*.sql"):
         _, *parts = _HEADING.split(path.read_text(encoding="utf-8"))
         for name, text in zip(parts[::2], parts[1::2], strict=True):
@@ -23,19 +27,15 @@ def _texts() -> dict[str, str]:
 
 
 @cache
-def statement(name: str, quoted_schema: str = "") -> str:
-    """In a statement, `{schema}` is the schema and `{other}` is the statement of that name."""
-    return expand(_texts()[name]).replace("{schema}", quoted_schema)
+def statement(name: str, schema_name: str = schema.DEFAULT) -> str:
+    """In a statement, `{other}` stands for the statement of that name.
+
+    `{schema}` is the schema as an identifier, and `{schema_name}` as a string.
+    """
+    escaped = schema_name.replace("\\", "\\\\").replace("'", "''")
+    forms = {"schema": schema.quote(schema_name), "schema_name": f"E'{escaped}'"}
+    return re.sub(r"\{(schema|schema_name)}", lambda form: forms[form[1]], expand(_texts()[name]))
 
 
 def expand(text: str) -> str:
     return _INCLUDE.sub(lambda include: expand(_texts()[include[1]]), text)
-
-
-def as_json(argument: object) -> str:
-    return msgspec.json.encode(argument).decode()
-
-
-def as_texts(numbers: Iterable[int]) -> list[str]:
-    """The distinct ones. asyncpg would look up the type of a bigint array on each connection."""
-    return list(map(str, set(numbers)))

@@ -3,11 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from ..conventions import COUNTERS, JS_DELTA_MARK
 from ..storage import headers
-from ..storage.headers import COUNTERS, Header
-
-# LangGraph.js marks a thread with DeltaChannels so, and may not say which they are.
-JS_DELTA_MARK = "delta_writes_versioned"
+from ..storage.headers import Header
 
 
 def replayed_channels(header: Header, known: set[str]) -> set[str]:
@@ -61,7 +59,3 @@ def needed(
             serves[checkpoint_id] |= channels
             to_visit += [(c.id, channels & asked[c.id]) for c in children[checkpoint_id]]
     return {id: channels for id, channels in serves.items() if channels}
-
-
-def reads_parents_sends(header: Header) -> bool:
-    return headers.predates_v4(headers.decode_body(header.body)[0])

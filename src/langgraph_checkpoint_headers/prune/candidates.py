@@ -5,12 +5,11 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from ..postgres.statements import as_texts
+from ..keys import CheckpointKey
+from ..postgres.arguments import as_texts
 from ..storage.headers import Header
 from ..threads import rewrite
 from ..threads.locking import Locked
-
-Key = tuple[int, str]
 
 
 class Outline(Struct, frozen=True, gc=False):
@@ -41,11 +40,6 @@ async def read(
     ]
 
 
-async def headers(locked: Locked, wanted: Iterable[Outline]) -> dict[Key, Header]:
+async def headers(locked: Locked, wanted: Iterable[Outline]) -> dict[CheckpointKey, Header]:
     stamps = {each.stamp: each.ns_key for each in wanted}
     return {(each.ns_key, each.id): each for each in await rewrite.headers_of(locked, stamps)}
-
-
-def joined(keys: Iterable[Key]) -> list[str]:
-    """As statements take them."""
-    return [f"{ns_key} {checkpoint_id}" for ns_key, checkpoint_id in keys]

@@ -5,20 +5,21 @@ from collections.abc import Iterable
 
 from langgraph.checkpoint.serde.types import TASKS
 
-from ..postgres.statements import as_texts
+from ..keys import CheckpointKey
+from ..postgres.arguments import as_texts
 from ..storage import pending_writes
 from ..storage.headers import Header
 from ..threads import rewrite
 from ..threads.locking import Locked
 from . import ancestors, candidates
-from .candidates import Key, Outline, joined
+from .candidates import Outline
 
 _FIRST_ANCESTORS = 128
 
 
 async def find_ancestors(
-    locked: Locked, everything: list[Outline], known: dict[Key, Header]
-) -> tuple[dict[Key, set[str]], set[str]]:
+    locked: Locked, everything: list[Outline], known: dict[CheckpointKey, Header]
+) -> tuple[dict[CheckpointKey, set[str]], set[str]]:
     """Return what each ancestor of the headers in `known` has to serve, and the thread's
     `DeltaChannel`s. The ancestors are added to `known`."""
     replaying = {each.ns_key for each in everything if each.may_replay}
@@ -37,12 +38,12 @@ async def find_ancestors(
         if name != TASKS:
             named.setdefault(ns_key, set()).update([] if name is None else [name])
 
-    serves: dict[Key, set[str]] = {}
+    serves: dict[CheckpointKey, set[str]] = {}
     for ns_key, kept in heads.items():
         replayed = {}
         if ns_key in named:
             replayed = {head.id: ancestors.replayed_channels(head, named[ns_key]) for head in kept}
-        senders = {head.parent_id for head in kept if ancestors.reads_parents_sends(head)}
+        senders = {head.parent_id for head in kept if head.predates_v4}
         namespace = {head.id: head for head in kept}
         asked = await _walk(locked, namespace, unread[ns_key], replayed, senders)
         known.update(((ns_key, id), header) for id, header in namespace.items())
@@ -80,8 +81,8 @@ async def _walk(
 async def _written_channels(
     locked: Locked, ns_key: int, checkpoint_ids: Iterable[str | None], channels: set[str]
 ) -> dict[str, set[str]]:
-    keys = joined((ns_key, each) for each in checkpoint_ids if each)
+    keys = [(ns_key, each) for each in checkpoint_ids if each]
     written: dict[str, set[str]] = defaultdict(set)
-    async for row in rewrite.writes_of(locked, keys, pending_writes.channel_mask(channels)):
+    async for row in rewrite.linked_writes_of(locked, keys, pending_writes.channel_mask(channels)):
         written[row.checkpoint_id].update(slot.channel for slot in row.writes.slots)
     return written

@@ -1,18 +1,21 @@
 """Takes checkpoints out of a locked thread, and with them every byte that only they used."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
+import msgspec
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec.structs import replace
 
-from ..keys import DELETED_RUN, random_token
-from ..postgres.statements import as_json, as_texts
+from ..keys import DELETED_RUN, CheckpointKey
+from ..postgres.arguments import as_json, as_texts
+from ..storage.groups import Place, numbers_as_places
 from ..storage.headers import Header
 from ..threads import rewrite
 from ..threads.locking import Locked, Removed
 from ..threads.rewrite import StoredWrites
 from . import candidates, lineage
-from .candidates import Key, Outline, joined
+from .candidates import Outline
 
 
 async def trim(
@@ -39,20 +42,21 @@ async def trim(
     ]
 
     [[*deleted, has_transcripts]] = await locked.fetch(
-        "delete_checkpoints", as_texts(stamps), doomed_runs, joined(serves)
+        "delete_checkpoints", as_texts(stamps), doomed_runs, rewrite.joined(serves)
     )
     removed = Removed(*deleted) + await _trim_writes(locked, serves, kept_keys, doomed_runs)
-    freed = await _trim_groups(locked, known, survivors, {each.group_id for each in going})
+    freed, last_chain = await _trim_groups(locked, known, survivors)
     if has_transcripts:
         freed += await _trim_transcripts(locked, survivors)
 
     has_trimmed = going or any(each.serves is not None for each in survivors)
-    await locked.fetch("refresh_thread", bool(run_keys), [*delta_channels] if has_trimmed else None)
+    trimmed = [*delta_channels] if has_trimmed else None
+    await locked.refresh(ends_runs=bool(run_keys), trimmed=trimmed, last_chain=last_chain)
     hidden = sum(known[key].serves is None for key in serves.keys() - kept_keys)
     return Removed(removed.checkpoints + hidden, removed.writes, max(removed.bytes + freed, 0))
 
 
-def _what_stays(header: Header, serves: set[str] | None, gone: set[Key]) -> Header:
+def _what_stays(header: Header, serves: set[str] | None, gone: set[CheckpointKey]) -> Header:
     if (header.ns_key, header.parent_id) in gone:
         header = replace(header, parent_id=None)
     if serves is None:
@@ -62,13 +66,16 @@ def _what_stays(header: Header, serves: set[str] | None, gone: set[Key]) -> Head
 
 
 async def _trim_writes(
-    locked: Locked, serves: dict[Key, set[str]], kept: set[Key], doomed_runs: list[str]
+    locked: Locked,
+    serves: dict[CheckpointKey, set[str]],
+    kept: set[CheckpointKey],
+    doomed_runs: list[str],
 ) -> Removed:
     """Of an ancestor's writes that should go, leave those that are replayed."""
     slots = 0
     changed: list[StoredWrites] = []
-    taken: set[tuple[Key, str, int]] = set()
-    async for row in rewrite.writes_of(locked, joined(serves)):
+    taken: set[tuple[CheckpointKey, str, int]] = set()
+    async for row in rewrite.linked_writes_of(locked, serves):
         key, task = (row.ns_key, row.checkpoint_id), row.writes
         replayed = [
             slot
@@ -85,32 +92,37 @@ async def _trim_writes(
 
 
 async def _trim_groups(
-    locked: Locked, known: dict[Key, Header], survivors: list[Header], touched: set[int]
-) -> int:
-    """Move the survivors out of every group that holds more than they use, and drop those."""
-    used: dict[int, dict[int, int]] = {header.group_id: {} for header in survivors}
+    locked: Locked, known: dict[CheckpointKey, Header], survivors: list[Header]
+) -> tuple[int, int | None]:
+    """Move what stays out of every group that holds more, and drop those groups.
+
+    Each blob was made for a header or a pending write that links to it. So a group that has more
+    blobs than are linked to may hold what was removed. Return the bytes freed, and the last chain.
+    """
+    linked: dict[int, set[Place]] = defaultdict(set)
     for header in survivors:
-        if header.manifest != known[header.ns_key, header.id].manifest:
-            touched.add(header.group_id)
-        chains = used[header.group_id]
-        for link in header.manifest.values():
-            chains[link.chain] = max(chains.get(link.chain, 0), link.length)
-    untouched = as_texts(used.keys() - touched)
-    sizes = await locked.fetch("group_sizes", untouched) if untouched else []
-    # A checkpoint that was put twice leaves blobs that no header names.
-    stale = touched | {group for group, blobs in sizes if blobs > sum(used[group].values())}
-    moving, staying = [], []
-    for header in survivors:
-        if header.group_id not in stale:
-            staying.append(header)
-        elif any(link.length for link in header.manifest.values()):
-            moving.append(header)
+        linked[header.group_id].update(
+            link.place for link in header.manifest.values() if link.length
+        )
+    sizes = {}
+    for group_id, size, places in await locked.fetch("group_sizes"):
+        if places is None:
+            sizes[group_id] = size
         else:
-            # It names no blob, but a writer may hold a DeltaChannel's snapshot from its group.
-            staying.append(replace(header, group_id=random_token()))
-    freed = await rewrite.regroup(locked, moving, staying)
-    await rewrite.replace_headers(locked, (h for h in staying if h != known[h.ns_key, h.id]))
-    return freed
+            linked[group_id].update(numbers_as_places(msgspec.json.decode(places)))
+    stale = {
+        group_id for group_id, places in linked.items() if len(places) != sizes.get(group_id, 0)
+    }
+
+    changed = (h for h in survivors if h.group_id not in stale and h != known[h.ns_key, h.id])
+    await rewrite.replace_headers(locked, changed)
+    regrouping = rewrite.Regrouping(locked)
+    if stale:
+        writes = [row async for row in rewrite.linked_writes_of(locked, groups=stale)]
+        await regrouping.move((each for each in survivors if each.group_id in stale), writes)
+    staying = as_texts([regrouping.group_id, *linked.keys() - stale])
+    [[deleted]] = await locked.fetch("delete_other_groups", staying)
+    return int(deleted) - regrouping.added_bytes, regrouping.last_chain if stale else None
 
 
 async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:

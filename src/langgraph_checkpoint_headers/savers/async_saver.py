@@ -25,7 +25,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         *,
         serde: SerializerProtocol | None = None,
         schema: str = DEFAULT_SCHEMA,
-        on_conflict: OnConflict = "fork",
+        on_conflict: OnConflict = "raise",
         retry_deadline: float = DEFAULT_DEADLINE,
         cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
@@ -46,7 +46,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         *,
         serde: SerializerProtocol | None = None,
         schema: str = DEFAULT_SCHEMA,
-        on_conflict: OnConflict = "fork",
+        on_conflict: OnConflict = "raise",
         retry_deadline: float = DEFAULT_DEADLINE,
         cache_bytes: int = DEFAULT_BYTES,
         min_size: int = 1,
@@ -75,6 +75,6 @@ class AsyncHeaderSaver(BaseHeaderSaver):
 
     async def aclose(self) -> None:
         """Wait for the writes in flight, and take no more calls. The pool stays open."""
-        await self._shared.finish_writes()
+        await self._shared.batcher.finish()
         self.scope.database.is_closed = True
         await self.scope.database.leases.close()

@@ -18,13 +18,12 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from ..calls import runs
 from ..calls.scope import Scope, Shared
 from ..checkpoints import delta_history, get, listing, progress, transcripts
 from ..checkpoints.channels import get_channels
 from ..checkpoints.listing import CheckpointHeader, Query
 from ..checkpoints.progress import Progress
-from ..checkpoints.put import Put, PutWrites
+from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_writes
 from ..keys import NO_TENANT, check_tenant
 from ..maintenance import expiry
 from ..maintenance.expiry import MaintenanceReport
@@ -69,9 +68,7 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         return version
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        scope = self.scope
-        address = scope.address(config)
-        return await get.get_tuple(scope, address, runs.begin(scope.shared, address.thread))
+        return await get.get_tuple(self.scope, config)
 
     def alist(
         self,
@@ -90,7 +87,10 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await Put(self.scope, config, checkpoint, metadata, new_versions).commit()
+        scope = self.scope
+        return await store_put(
+            scope, serialize_put(scope, config, checkpoint, metadata, new_versions)
+        )
 
     async def aput_writes(
         self,
@@ -99,7 +99,8 @@ class BaseHeaderSaver(BaseCheckpointSaver[str], ABC):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await PutWrites(self.scope, config, writes, task_id, task_path).commit()
+        scope = self.scope
+        await store_writes(scope, serialize_writes(scope, config, writes, task_id, task_path))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -1,22 +1,19 @@
 """Calls from other threads and event loops, which run on the saver's loop and are waited for."""
 
 import asyncio
-import contextvars
 import functools
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from ..calls import runs
 from ..errors import UsageError
 from ..postgres.database import Database
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_Changes = list[tuple[contextvars.ContextVar[Any], Any]]
 
 _READ_AHEAD_SECONDS = 0.001
 
@@ -99,7 +96,7 @@ async def _read_ahead(items: AsyncIterator[T]) -> tuple[list[T], Exception | Non
 
 
 def _wait(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
-    return _adopt(*_submit(loop, call, threading.get_ident()).result())
+    return _submit(loop, call).result()
 
 
 async def _forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
@@ -111,33 +108,16 @@ async def _forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
         loop.call_soon(has_begun.set)
         return await call()
 
-    future = _submit(loop, begin(), id(asyncio.current_task()))
+    future = _submit(loop, begin())
     # A write serializes its values before it first waits. Until then the caller's loop stands
     # still, as it would for a saver of its own, so that no other task can change them.
     has_begun.wait()
-    return _adopt(*await asyncio.wrap_future(future))
+    return await asyncio.wrap_future(future)
 
 
-def _submit(
-    loop: asyncio.AbstractEventLoop, call: Awaitable[T], caller: int
-) -> Future[tuple[T, _Changes]]:
-    """Start the call in a copy of this context. `caller` names the thread or task that waits."""
-
-    async def run() -> tuple[T, _Changes]:
-        runs._blocked_caller.set(caller)
-        before = contextvars.copy_context()
-        result = await call
-        after = contextvars.copy_context().items()
-        return result, [(key, value) for key, value in after if before.get(key, key) is not value]
-
-    return asyncio.run_coroutine_threadsafe(run(), loop)
-
-
-def _adopt(result: T, changes: _Changes) -> T:
-    """Keep the context variables that a call set, as if it had run in this context."""
-    for variable, value in changes:
-        variable.set(value)
-    return result
+def _submit(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> Future[T]:
+    """It runs in a copy of the caller's context, and so sees the claims that the caller holds."""
+    return asyncio.run_coroutine_threadsafe(cast(Coroutine[Any, Any, T], call), loop)
 
 
 def _other_loop(database: Database, name: str) -> asyncio.AbstractEventLoop:

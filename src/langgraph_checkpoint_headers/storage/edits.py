@@ -5,23 +5,31 @@ that they share in between, and repeats on either side of it. So an append, a tr
 removed item and a changed line deep inside a nested value all cost what changed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from ..errors import DamagedDataError
+from ..limits import MAX_VALUE_BYTES
 
-# Where it starts and stops in the old bytes, and what goes there instead.
-Splice = tuple[int, int, bytes]
+Copy = tuple[int, int, int]
+"""Bytes that are stored already: the number of one of the edit's bases, and a range of it."""
+Splice = tuple[int, int, bytes | Copy]
+"""Where it starts and stops in the old bytes, and what goes there instead."""
+Outline = Sequence[tuple[int, int, int | Copy]]
+"""Splices with only the length of their new bytes."""
 
 _COUNT_BYTES = 5
 _SHORTEST_RUN = 48
 # Bounds the search, and the splices of one edit, for values that changed everywhere.
 _MAX_SEARCHES = 512
+_MAX_MISSES = 8
+_FEW_SPLICES = 8
 _PROBE_POSITIONS = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 15 / 16)
 
 encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(list[Splice]).decode
+_decode = msgspec.msgpack.Decoder(tuple[int, list[Splice]]).decode
+_decode_splices = msgspec.msgpack.Decoder(list[Splice]).decode
 
 
 def find(old: bytes, new: bytes) -> list[Splice]:
@@ -52,27 +60,91 @@ def find(old: bytes, new: bytes) -> list[Splice]:
     return splices
 
 
-def bytes_moved(splices: list[Splice], size: int) -> int:
-    """How much of a value of `size` bytes has to shift when the splices are applied."""
-    return sum(size - stop for start, stop, data in splices if stop - start != len(data))
+def may_share(old: bytes, new: bytes) -> bool:
+    """A quick look, which spares `find` most pairs of values that have little in common."""
+    shorter, longer = (old, new) if len(old) < len(new) else (new, old)
+    for position in _PROBE_POSITIONS[:3]:
+        at = int((len(shorter) - _SHORTEST_RUN) * position)
+        probe = shorter[at : at + _SHORTEST_RUN]
+        if longer.startswith(probe, at) or probe in longer:
+            return True
+    return False
 
 
-def apply(value: bytearray, edit: bytes) -> int:
-    """Apply an encoded edit in place, and return how many bytes had to shift."""
+def find_copies(source: bytes, new: bytes, start: int, stop: int, least: int) -> list[Copy]:
+    """Find runs of `least` bytes or more that `new[start:stop]` repeats from `source`.
+
+    Return where each starts in `new`, in order, with its range in `source`.
+    """
+    view = memoryview(new)
+    copies = []
+    regions = [(start, stop)]
+    for position in _PROBE_POSITIONS[:3]:
+        at = int((len(source) - _SHORTEST_RUN) * position)
+        probe, left = source[at : at + _SHORTEST_RUN], []
+        for start, stop in regions:
+            after, misses = start, 0
+            while misses < _MAX_MISSES and (found := new.find(probe, after, stop)) >= 0:
+                back = _shared_length(
+                    source, at, view, found, min(at, found - start), backwards=True
+                )
+                room = min(len(source) - at, stop - found)
+                on = _shared_length(source, at, view, found, room, backwards=False)
+                after = found + on
+                if back + on < least:
+                    misses += 1
+                    continue
+                copies.append((found - back, at - back, at + on))
+                left.append((start, found - back))
+                start = after
+            left.append((start, stop))
+        regions = [(start, stop) for start, stop in left if stop - start >= least]
+    return sorted(copies)
+
+
+def outline(splices: Sequence[Splice]) -> Outline:
+    return [
+        (start, stop, len(new) if isinstance(new, bytes) else new) for start, stop, new in splices
+    ]
+
+
+def decode(edit: bytes, *, has_level: bool = True) -> tuple[int, list[Splice]]:
+    """Return its level and its splices. The edits of revision 0001 have no level."""
     try:
-        splices = _decode(edit)
+        return _decode(edit) if has_level else (0, _decode_splices(edit))
     except msgspec.DecodeError as error:
         raise DamagedDataError("an edit is malformed") from error
-    size = limit = len(value)
-    moved = 0
-    for start, stop, data in splices:
+
+
+def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytearray]) -> Outline:
+    """Edit `value` in place. It holds what the first base does, and may be that very object."""
+    limit = len(value)
+    # Copies are taken first, since they may come from the value as it was.
+    replacements = [new if isinstance(new, bytes) else _copy(new, bases) for _, _, new in splices]
+    if limit + sum(map(len, replacements)) > 2 * MAX_VALUE_BYTES:
+        raise DamagedDataError("an edit makes an impossible size")
+    for start, stop, _ in splices:
         if not 0 <= start <= stop <= limit:
             raise DamagedDataError("an edit reaches outside its value")
-        value[start:stop] = data
         limit = start
-        if stop - start != len(data):
-            moved += size - stop
-    return moved
+    if len(splices) <= _FEW_SPLICES:
+        for (start, stop, _), new in zip(splices, replacements, strict=True):
+            value[start:stop] = new
+    else:  # Each splice would move the rest of the value, so it is put together once.
+        parts: list[bytes | bytearray] = []
+        limit = len(value)
+        for (start, stop, _), new in zip(splices, replacements, strict=True):
+            parts += value[stop:limit], new
+            limit = start
+        value[limit:] = b"".join(reversed(parts))
+    return outline(splices)
+
+
+def _copy(copy: Copy, bases: Sequence[bytes | bytearray]) -> bytes | bytearray:
+    number, start, stop = copy
+    if not (0 <= number < len(bases) and 0 <= start <= stop <= len(bases[number])):
+        raise DamagedDataError("an edit reaches outside its base")
+    return bases[number][start:stop]
 
 
 def _find_append(old: bytes, new: bytes) -> list[Splice] | None:

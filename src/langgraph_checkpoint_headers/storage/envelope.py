@@ -64,7 +64,7 @@ class Envelope(Struct, array_like=True, gc=False):
 
 
 _contexts = _Contexts()
-_decode_many = msgspec.msgpack.Decoder(list[Envelope]).decode
+_decode = msgspec.msgpack.Decoder(Envelope).decode
 
 
 def pack(data: bytes, cipher: CipherProtocol | None) -> bytes:
@@ -80,15 +80,11 @@ def pack(data: bytes, cipher: CipherProtocol | None) -> bytes:
     return msgspec.msgpack.encode(Envelope(data, compressed, cipher_name))
 
 
-def split(packed: bytes, count: int) -> list[Envelope]:
-    """Take apart `count` packed payloads that were joined end to end."""
+def unpack(packed: bytes, cipher: CipherProtocol | None) -> bytes:
     try:
-        return _decode_many(b"\xdd" + count.to_bytes(4) + packed)
+        envelope = _decode(packed)
     except msgspec.DecodeError as error:
-        raise DamagedDataError("a blob is missing or malformed") from error
-
-
-def unpack(envelope: Envelope, cipher: CipherProtocol | None) -> bytes:
+        raise DamagedDataError("a blob is malformed") from error
     data = envelope.data
     if envelope.cipher_name is not None:
         data = decrypt(cipher, envelope.cipher_name, data)
@@ -129,4 +125,4 @@ def seal(data: bytes, cipher: CipherProtocol | None) -> bytes:
 
 
 def unseal(stored: bytes, cipher: CipherProtocol | None, also: bytes = b"") -> bytes:
-    return unpack(split(strip_checksum(stored, also), 1)[0], cipher)
+    return unpack(strip_checksum(stored, also), cipher)

@@ -1,225 +1,219 @@
-"""Blob groups: channel values as chains of one snapshot and its edits."""
+"""Groups of blobs, and how values are rebuilt from them.
 
-from collections.abc import Callable, Collection, Mapping
+A blob holds a value whole, or an edit of the blobs that it names as its bases. All are in one
+group, and a base is always older than its edit. `planning` makes blobs, and this module reads them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from zlib import crc32
 
 from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
-from msgspec.structs import replace
 
-from ..errors import DamagedDataError
-from ..keys import random_token
-from . import edits
-from . import envelope as packing
+from ..errors import DamagedDataError, DecodingError
+from . import edits, envelope
+from .edits import Outline
 from .values import MSGPACK, Pointer, Value
 
-# Costs count the bytes of a snapshot that could be read in the same time.
-_ROW_COST = 4_096
-_ENCRYPTED_ROW_COST = 49_152
-_MOVES_PER_BYTE = 32
-# Replaying may cost this multiple of reading the live bytes, plus a few rows. A multiple keeps
-# storage linear, where a snapshot every N steps would be quadratic.
-_REPLAY_MULTIPLE = 2.5
-_FREE_ROWS = 24
-_WORTH_EDITING = 256
-_FLAG_BYTES = 32
+Place = tuple[int, int]
+"""Names a blob in its group: a chain, and how many of that chain's blobs lead up to it."""
+
+# To fetch and unpack one more blob takes about as long as this many more bytes would.
+BLOB_COST = 256
 
 
-class Link(Struct, frozen=True, array_like=True, gc=False):
-    """A channel's entry in a manifest. A value with no bytes is only a mark, of length 0."""
+class Link(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+    """Where a value is stored. A value with no bytes, such as None, has length 0 and no blob."""
 
     chain: int
     length: int
     checksum: int
-    """Of the chain's stored bytes, so that it says nothing about encrypted text."""
+    """Covers the stored bytes of the blob and of its bases, so it says nothing of a plaintext."""
     size: int
     tag: str = MSGPACK
     is_snapshot: bool = False
     pointer: Pointer | None = None
 
-
-class Held(Struct, frozen=True, gc=False):
-    """What a writer needs to go on from a channel's value."""
-
-    link: Link
-    value: Value | None
-    """None if the bytes were too large to keep."""
-    cost: int
-
-
-class State(Struct, frozen=True, gc=False):
-    group_id: int
-    channels: dict[str, Held]
-    dormant: dict[str, Held] = {}
-    """Earlier values in the group. A `DeltaChannel`'s last snapshot is edited into its next, and a
-    flag's last value is pointed at again when the flag goes back."""
-    last_chain: int = 0
-    """The number that this writer gave last, if any."""
-
     @property
-    def manifest(self) -> dict[str, Link]:
-        return {name: held.link for name, held in self.channels.items()}
+    def place(self) -> Place:
+        return self.chain, self.length
 
 
-class Blob(Struct, gc=False):
+class Recipe(Struct, eq=False):
+    """How one blob makes its value, without the bytes. A writer needs it to build on the blob."""
+
+    place: Place
+    size: int
+    cost: int
+    """The bytes that a reader unpacks to rebuild the value."""
+    checksum: int = 0
+    bases: Sequence["Recipe"] = ()
+    outline: Outline = ()
+    level: int = 0
+    """0 for one change. An edit that sums up many edits of one level is of the next level."""
+    streak: int = 0
+    """How many edits of this level in a row end with this one."""
+    depth: int = 0
+
+    @classmethod
+    def of_edit(
+        cls,
+        place: Place,
+        size: int,
+        edit: bytes,
+        bases: Sequence["Recipe"],
+        outline: Outline,
+        level: int,
+    ) -> "Recipe":
+        first = bases[0]
+        cost = BLOB_COST + len(edit) + sum([base.cost for base in bases])
+        streak = first.streak + 1 if first.level == level else 1
+        return cls(place, size, cost, 0, bases, outline, level, streak, first.depth + len(bases))
+
+
+class Held(Struct, eq=False):
+    """A stored value that a process knows of. The cache takes its bytes away to make room."""
+
+    group_id: int
+    link: Link
+    value: Value | None = None
+    recipe: Recipe | None = None
+    digest: int | None = None
+    """Takes the place of bytes that were taken away, to tell whether a value is still the same."""
+    users: int = 0
+    """How many of the cache's entries hold it. With none left, its bytes go."""
+
+
+class Blob(Struct, array_like=True, gc=False):
+    group_id: int
     chain: int
     position: int
-    data: bytes
-
-
-class _Change(Struct, gc=False):
-    value: Value
-    after: Link | None
-    data: bytes
-    cost: int
-
-
-class Plan:
-    """How to store a checkpoint's values after its parent's. `pack` does the heavy work."""
-
-    def __init__(
-        self,
-        parent: State | None,
-        values: Mapping[str, Value | None],
-        cipher: CipherProtocol | None,
-        serialize: Callable[[str], Value] | None = None,
-    ) -> None:
-        """A value of None is the parent's. `serialize` gives it if the parent lacks its bytes."""
-        self._cipher = cipher
-        self._row_cost = _row_cost(cipher is not None)
-        self._steps: dict[str, Held | _Change] = {}
-        self._dormant: dict[str, Held] = {}
-        self.group_id = self._last_chain = 0
-        if parent is not None:
-            self._extend(parent, values)
-        if not self.group_id:
-            self.group_id = random_token()
-            for name, value in values.items():
-                value = value or (parent.channels[name].value if parent else None)
-                if value is None:
-                    assert serialize is not None
-                    value = serialize(name)
-                self._steps[name] = self._snapshot(value)
+    bases: list[int] | None
+    """The chain and the length of each base, one after another."""
+    data: bytes = b""
 
     @property
-    def bytes_to_pack(self) -> int:
-        return sum(len(step.data) for step in self._steps.values() if type(step) is _Change)
-
-    def pack(self) -> tuple[State, list[Blob]]:
-        channels: dict[str, Held] = {}
-        blobs = []
-        for name, step in self._steps.items():
-            if isinstance(step, Held):
-                channels[name] = step
-                continue
-            data = packing.pack(step.data, self._cipher)
-            self._last_chain += step.after is None
-            after = step.after or Link(self._last_chain, 0, 0, 0)
-            blobs.append(Blob(after.chain, after.length, data))
-            link = _link(step.value, after.chain, after.length + 1, crc32(data, after.checksum))
-            channels[name] = Held(link, step.value, step.cost)
-        return State(self.group_id, channels, self._dormant, self._last_chain), blobs
-
-    def _extend(self, parent: State, values: Mapping[str, Value | None]) -> None:
-        """Plan within the parent's group, unless it is time to compact."""
-        dormant = dict(parent.dormant)
-        live = cost = overdue = 0
-        for name, value in values.items():
-            before = parent.channels.get(name)
-            step: Held | _Change
-            if before and (value is None or before.value == value):
-                step = before
-            else:
-                assert value is not None
-                earlier = dormant.pop(name, None)
-                if earlier and earlier.value == value:
-                    step = earlier
-                else:
-                    step = self._step(before or earlier, value)
-                if before and 0 < before.link.size <= _FLAG_BYTES:
-                    dormant[name] = before
-            size = step.link.size if isinstance(step, Held) else len(step.value.data)
-            if isinstance(step, _Change) and step.cost > self._budget(size):
-                overdue += size
-                step = self._snapshot(step.value)
-            self._steps[name] = step
-            live += size
-            cost += step.cost
-        # A small busy channel starts a new chain; it does not drag large quiet ones along.
-        if 2 * overdue <= live and cost <= self._budget(live + self._row_cost * len(values)):
-            self.group_id = parent.group_id
-            # A reader does not know which numbers are taken, and goes on from a random one.
-            self._last_chain = parent.last_chain or random_token() >> 33
-            self._dormant = dormant
-            for name, held in parent.channels.items():
-                if held.link.is_snapshot and name not in values:
-                    dormant[name] = held
-
-    def _step(self, before: Held | None, value: Value) -> Held | _Change:
-        if before is None or before.value is None:
-            return self._snapshot(value)
-        if min(len(value.data), before.link.size) >= _WORTH_EDITING:
-            splices = edits.find(before.value.data, value.data)
-            edit = edits.encode(splices)
-            if len(edit) < 0.75 * len(value.data):
-                moved = edits.bytes_moved(splices, before.link.size)
-                cost = before.cost + self._row_cost + len(edit) + moved // _MOVES_PER_BYTE
-                return _Change(value, before.link, edit, cost)
-        return self._snapshot(value)
-
-    def _snapshot(self, value: Value) -> Held | _Change:
-        if not value.data:
-            return Held(_link(value, 0, 0, 0), value, 0)
-        return _Change(value, None, value.data, self._row_cost + len(value.data))
-
-    def _budget(self, size: int) -> float:
-        return _REPLAY_MULTIPLE * size + _FREE_ROWS * self._row_cost
+    def base_places(self) -> Sequence[Place]:
+        if self.position:  # Revision 0001 stored each edit straight after its one base.
+            return ((self.chain, self.position),)
+        return numbers_as_places(self.bases or ())
 
 
-def replay(
-    stored: bytes, links: Collection[Link], cipher: CipherProtocol | None
-) -> dict[Link, Held]:
-    """Rebuild the values that `links` name on one chain, from its blobs up to the longest."""
-    ordered = sorted(links, key=lambda link: link.length)
-    if crc32(stored) != ordered[-1].checksum:
-        raise DamagedDataError("a blob is missing, or does not match its checksum")
-    envelopes = packing.split(stored, ordered[-1].length)
-    row_cost = _row_cost(envelopes[0].cipher_name is not None)
-    data = packing.unpack(envelopes[0], cipher)
-    cost = row_cost + len(data)
-    edited = bytearray(data if len(envelopes) > 1 else b"")
-    position = 1
-    rebuilt = {}
-    for link in ordered:
-        if link.length > position:
-            for envelope in envelopes[position : link.length]:
-                edit = packing.unpack(envelope, cipher)
-                cost += row_cost + len(edit) + edits.apply(edited, edit) // _MOVES_PER_BYTE
-            position, data = link.length, bytes(edited)
-        if len(data) != link.size:
-            raise DamagedDataError("a value was rebuilt to the wrong size")
-        rebuilt[link] = hold(link, data, cost)
-    return rebuilt
+class LinkError(Exception):
+    """Says which of the links that were asked for could not be rebuilt. Its cause says why."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
 
 
-def hold(link: Link, data: bytes = b"", cost: int = 0) -> Held:
-    return Held(link, Value(link.tag, data, link.is_snapshot, link.pointer), cost)
+def checksum_of(stored: bytes, base_checksums: Iterable[int]) -> int:
+    seed = 0
+    for checksum in base_checksums:
+        seed ^= checksum
+    return crc32(stored, seed)
 
 
-def without_bytes_over(state: State, limit: int) -> State:
-    def slim(channels: dict[str, Held]) -> dict[str, Held]:
-        return {
-            name: replace(held, value=None) if held.link.size > limit else held
-            for name, held in channels.items()
-        }
-
-    return replace(state, channels=slim(state.channels), dormant=slim(state.dormant))
+def places_as_numbers(places: Iterable[Place]) -> list[int]:
+    return [number for place in places for number in place]
 
 
-def _link(value: Value, chain: int, length: int, checksum: int) -> Link:
-    size = len(value.data)
-    return Link(chain, length, checksum, size, value.tag, value.is_snapshot, value.pointer)
+def numbers_as_places(numbers: Sequence[int]) -> list[Place]:
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
-def _row_cost(encrypted: bool) -> int:
-    return _ENCRYPTED_ROW_COST if encrypted else _ROW_COST
+class Group:
+    """The blobs of one group that a read fetched."""
+
+    def __init__(self, group_id: int, cipher: CipherProtocol | None) -> None:
+        self.id = group_id
+        self.blobs: dict[Place, Blob] = {}
+        self._cipher = cipher
+        self._recipes: dict[Place, Recipe] = {}
+        self._checksums: dict[Place, int] = {}
+        self._rebuilt: dict[Place, bytes] = {}
+
+    def bytes_of(self, link: Link) -> bytes:
+        """For a link that has been rebuilt, or that has no blob."""
+        return self._rebuilt[link.place] if link.length else b""
+
+    def hold(self, link: Link) -> Held:
+        value = Value(link.tag, self.bytes_of(link), link.is_snapshot, link.pointer)
+        return Held(self.id, link, value, self._recipes.get(link.place))
+
+    def rebuild(self, links: Iterable[Link]) -> None:
+        """Unpack each blob once for all the links. Raises `LinkError`."""
+        wanted = {link.place: link for link in links if link.length}
+        needed: dict[Place, tuple[Sequence[Place], Link]] = {}
+        for link in wanted.values():
+            self._find_bases(link, needed)
+        # Chains of revision 0001 count up from 1, and all later ones down from -1.
+        order = sorted(needed, key=lambda place: (-place[0], place[1]))
+        self._check(order, needed, wanted)
+        uses = Counter([base for bases, _ in needed.values() for base in bases])
+        # A value that only one more edit needs is edited in place, and so never copied.
+        at_hand: dict[Place, bytes | bytearray] = {}
+        for place in order:
+            bases, link = needed[place]
+            try:
+                value = self._unpack(place, bases, at_hand, uses)
+                if place in wanted and len(value) != wanted[place].size:
+                    raise DamagedDataError("a value was rebuilt to the wrong size")
+            except (DamagedDataError, DecodingError) as error:
+                raise LinkError(link) from error
+            self._recipes[place].checksum = self._checksums[place]
+            if place in wanted:
+                self._rebuilt[place] = bytes(value)
+            if uses[place]:
+                at_hand[place] = value
+
+    def _find_bases(self, link: Link, needed: dict[Place, tuple[Sequence[Place], Link]]) -> None:
+        to_visit = [link.place]
+        while to_visit:
+            place = to_visit.pop()
+            if place not in needed and place not in self._rebuilt:
+                if place not in self.blobs:
+                    raise LinkError(link) from DamagedDataError("a blob is missing")
+                bases = self.blobs[place].base_places
+                needed[place] = bases, link
+                to_visit += bases
+
+    def _check(
+        self,
+        order: list[Place],
+        needed: Mapping[Place, tuple[Sequence[Place], Link]],
+        wanted: Mapping[Place, Link],
+    ) -> None:
+        """Comes before any unpacking, so that damage is never taken for a wrong key."""
+        checksums = self._checksums
+        for place in order:
+            of_bases = [checksums.get(base, 0) for base in needed[place][0]]
+            checksums[place] = checksum_of(self.blobs[place].data, of_bases)
+        for place, link in wanted.items():
+            if checksums[place] != link.checksum:
+                raise LinkError(link) from DamagedDataError("a blob does not match its checksum")
+
+    def _unpack(
+        self,
+        place: Place,
+        bases: Sequence[Place],
+        at_hand: dict[Place, bytes | bytearray],
+        uses: Counter[Place],
+    ) -> bytes | bytearray:
+        data = envelope.unpack(self.blobs[place].data, self._cipher)
+        if not bases:
+            self._recipes[place] = Recipe(place, len(data), BLOB_COST + len(data))
+            return data
+        sources = [at_hand[base] if base in at_hand else self._rebuilt[base] for base in bases]
+        for base in bases:
+            uses[base] -= 1
+            if not uses[base]:
+                at_hand.pop(base, None)
+        value = sources[0]
+        if uses[bases[0]] or not isinstance(value, bytearray):
+            value = bytearray(value)
+        level, splices = edits.decode(data, has_level=place[1] == 1)
+        outline = edits.apply(value, splices, sources)
+        recipes = [self._recipes[base] for base in bases]
+        self._recipes[place] = Recipe.of_edit(place, len(value), data, recipes, outline, level)
+        return value

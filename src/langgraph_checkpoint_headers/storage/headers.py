@@ -7,18 +7,20 @@ from typing import Any
 import msgspec
 import ormsgpack
 from msgspec import Struct
-from msgspec.structs import astuple
 
+from ..conventions import COUNTERS, STUB_STEP, TRIGGERS
 from ..errors import InputTypeError
 from ..limits import MAX_METADATA_BYTES, check_size
+from . import envelope
 from .fast_messages import PLAIN_ONLY
 from .groups import Link
-from .values import MSGPACK, Codec, Value
+from .values import Codec, Value
 
-COUNTERS = "counters_since_delta_snapshot"
 # Keys of a checkpoint that may hold state, such as `pending_sends`, are stored as this channel,
 # and so are encrypted and pruned like the rest of the state.
 EXTRAS = "__checkpoint_extras__"
+# So is `metadata["writes"]`, where langgraph 0.2 and 0.3 put the output of nodes.
+METADATA_WRITES = "__metadata_writes__"
 
 _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
 _BIG_INT, _OBJECT = 1, 2
@@ -40,7 +42,7 @@ class Header(Struct, frozen=True, gc=False):
     """If the checkpoint was removed: the channels that its descendants still rebuild from it."""
     body: bytes
     created_at: datetime | None = None
-    """Known only to listings."""
+    """Known to listings, and to a second put."""
 
     @property
     def token(self) -> int:
@@ -51,13 +53,27 @@ class Header(Struct, frozen=True, gc=False):
     def size(self) -> int:
         return len(self.body) + sum(link.size for link in self.manifest.values())
 
+    @property
+    def predates_v4(self) -> bool:
+        return predates_v4(decode_body(self.body)[0])
 
-def encode_manifest(manifest: Mapping[str, Link]) -> bytes:
-    def without_defaults(link: Link) -> tuple[object, ...]:
-        fields = astuple(link)
-        return fields if link.is_snapshot or link.pointer else fields[: 5 - (link.tag == MSGPACK)]
 
-    return msgspec.json.encode({name: without_defaults(link) for name, link in manifest.items()})
+def seal(header: Header) -> tuple[str, bytes]:
+    """Return its manifest and body as they are stored. One checksum covers both."""
+    manifest = msgspec.json.encode(header.manifest)
+    return manifest.decode(), envelope.add_checksum(envelope.pack(header.body, None), manifest)
+
+
+def versions_of(header: Header) -> Mapping[str, Any]:
+    return decode_body(header.body)[0].get("channel_versions") or {}
+
+
+def edit_metadata(body: bytes, new: Mapping[str, Any], without: Collection[str] = ()) -> bytes:
+    """Objects in the metadata stay as their bytes, so no class of the application is needed."""
+    option = ormsgpack.OPT_NON_STR_KEYS
+    fields, metadata = ormsgpack.unpackb(body, ext_hook=ormsgpack.Ext, option=option)
+    kept = {key: value for key, value in {**metadata, **new}.items() if key not in without}
+    return ormsgpack.packb((fields, kept), option=option)
 
 
 def split_fields(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -108,7 +124,7 @@ def predates_v4(fields: Mapping[str, Any]) -> bool:
 def is_stub(metadata: Mapping[str, Any]) -> bool:
     """Whether it is the empty checkpoint on which a first run with durability="exit" hangs its
     `DeltaChannel`s' writes."""
-    return metadata.get("step") == -2
+    return metadata.get("step") == STUB_STEP
 
 
 def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:
@@ -116,7 +132,7 @@ def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> lis
     return [
         name
         for name in fields.get("channel_versions") or ()
-        if name not in valued and not name.startswith(("branch:to:", "join:", "__start__"))
+        if name not in valued and not name.startswith(TRIGGERS)
     ]
 
 

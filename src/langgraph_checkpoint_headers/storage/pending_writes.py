@@ -1,28 +1,39 @@
 """Pending writes. One row holds one call's writes, and reads settle which value a slot has."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from zlib import crc32
 
 import msgspec
 from langgraph.checkpoint.base import writes_sort_key
 from langgraph.checkpoint.serde.base import CipherProtocol
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from msgspec import Struct
+from msgspec.structs import replace
 
+from .. import conventions
 from . import envelope
+from .groups import Link
 from .values import Value
 
-# The bits of a row's outcome, which the database functions read for the thread's status.
-_OUTPUT = 1
-_OUTCOMES = {INTERRUPT: 2, ERROR: 4, TASKS: 8 | _OUTPUT, "__error_source_node__": 0}
-HALTS = _OUTCOMES[INTERRUPT] | _OUTCOMES[ERROR]
+# The bits of a row's outcome, which the database reads for the thread's status.
+OUTPUT, INTERRUPTED, FAILED, SENDS, RESUMED = 1, 2, 4, 8, 16
+HALTS = INTERRUPTED | FAILED
+_OUTCOMES = {
+    INTERRUPT: INTERRUPTED,
+    ERROR: FAILED,
+    TASKS: SENDS | OUTPUT,
+    RESUME: RESUMED,
+    conventions.ERROR_SOURCE: 0,
+}
 
 
-class Slot(Struct, frozen=True, array_like=True, gc=False):
+class Slot(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
     index: int
     channel: str
     tag: str
     data: bytes
+    link: Link | None = None
+    """A large value is stored as a blob, and then `data` is empty."""
 
     @property
     def value(self) -> Value:
@@ -37,13 +48,31 @@ class TaskWrites(Struct, frozen=True, array_like=True):
 
     @property
     def size(self) -> int:
-        return sum(len(slot.data) for slot in self.slots)
+        return sum([slot.link.size if slot.link else len(slot.data) for slot in self.slots])
+
+    @property
+    def links(self) -> list[Link]:
+        return [slot.link for slot in self.slots if slot.link]
+
+    def with_links(self, links: Mapping[int, Link]) -> "TaskWrites":
+        """The slots with these numbers give up their bytes."""
+        slots = [
+            replace(slot, data=b"", link=links[number]) if number in links else slot
+            for number, slot in enumerate(self.slots)
+        ]
+        return replace(self, slots=slots)
+
+    def with_bytes(self, bytes_of: Callable[[Link], bytes]) -> "TaskWrites":
+        slots = [replace(s, data=bytes_of(s.link), link=None) if s.link else s for s in self.slots]
+        return replace(self, slots=slots)
 
     @property
     def outcome(self) -> int:
         outcome = 0
         for slot in self.slots:
-            outcome |= _OUTCOMES.get(slot.channel, _OUTPUT if slot.index >= 0 else 0)
+            # A task that its caller cancelled has not failed: it is still to be run.
+            if slot.channel != ERROR or conventions.CANCELLED not in slot.data[:32]:
+                outcome |= _OUTCOMES.get(slot.channel, OUTPUT if slot.index >= 0 else 0)
         return outcome
 
     @property
@@ -51,14 +80,10 @@ class TaskWrites(Struct, frozen=True, array_like=True):
         return channel_mask(slot.channel for slot in self.slots)
 
 
-class Write(Struct, frozen=True, gc=False):
+class SettledWrite(Struct, frozen=True, gc=False):
     task_id: str
     task_path: str
     slot: Slot
-
-    @property
-    def key(self) -> tuple[str, int]:
-        return self.task_id, self.slot.index
 
 
 _decode = msgspec.msgpack.Decoder(TaskWrites).decode
@@ -72,17 +97,17 @@ def unseal(stored: bytes, cipher: CipherProtocol | None) -> TaskWrites:
     return _decode(envelope.unseal(stored, cipher))
 
 
-def settle(calls: Iterable[TaskWrites]) -> list[Write]:
+def settle(calls: Iterable[TaskWrites]) -> list[SettledWrite]:
     """One checkpoint's writes in replay order, given its calls in the order they were made.
 
     A regular slot keeps its first value, and a negative one reads as its last.
     """
-    writes: dict[tuple[str, int], Write] = {}
+    writes: dict[tuple[str, int], SettledWrite] = {}
     for call in calls:
         for slot in call.slots:
             key = call.task_id, slot.index
             if slot.index < 0 or key not in writes:
-                writes[key] = Write(call.task_id, call.task_path, slot)
+                writes[key] = SettledWrite(call.task_id, call.task_path, slot)
     if len(writes) == 1:
         return list(writes.values())
     return sorted(

@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from msgspec import Struct
 from pydantic import BaseModel
 
-from ..errors import DecodingError, InputTypeError
-from ..limits import MAX_VALUE_BYTES, check_size
+from ..errors import DecodingError, InputTypeError, InvalidInputError
+from ..limits import MAX_VALUE_BYTES
 from . import fast_messages
 
 MSGPACK = "msgpack"
@@ -58,7 +58,11 @@ class Codec:
                 "and connections out of the state: pass them in the run's context."
             ) from error
         if len(data) > MAX_VALUE_BYTES:
-            check_size(f"The value of {channel!r}", len(data), MAX_VALUE_BYTES)
+            raise InvalidInputError(
+                f"The value of {channel!r} is {len(data):,} bytes, over the limit of "
+                f"{MAX_VALUE_BYTES:,}. Keep large documents in a store or in files, and their keys "
+                "in the state. All the `Send`s of one step make one value, so give them keys too."
+            )
         # The serializer hands back the caller's own bytearray.
         return Value(tag, bytes(data), isinstance(value, _DeltaSnapshot))
 

@@ -1,8 +1,24 @@
 """Channel versions."""
 
+import itertools
+import os
+import secrets
+import sys
 from typing import Any
 
 from ..keys import random_token
+
+
+def _restart_suffixes() -> None:
+    global _suffixes
+    _suffixes = itertools.count(secrets.randbits(64))
+
+
+# Suffixes that count up from a random start are as distinct as random ones, and compress far
+# better.
+_suffixes = itertools.count(secrets.randbits(64))
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_restart_suffixes)
 
 
 def next_version(current: str | int | float | None) -> Any:
@@ -13,4 +29,4 @@ def next_version(current: str | int | float | None) -> Any:
     if isinstance(current, float):  # As in LangGraph.js, the fraction tells two forks apart.
         return int(current) + 1 + random_token() / 2**64
     counter = int(current.partition(".")[0]) if current else 0
-    return f"{counter + 1:032}.{random_token():016x}"
+    return f"{counter + 1:032}.{next(_suffixes) % 2**64:016x}"

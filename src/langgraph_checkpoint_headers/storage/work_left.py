@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
+from langgraph.checkpoint.serde.types import TASKS
 
-_NOT_NODES = (INTERRUPT, "__snapshot_bumps__")
+from ..conventions import NOT_NODES, TRIGGERS
 
 
 def has_work_left(
@@ -17,6 +17,9 @@ def has_work_left(
     versions = checkpoint.get("channel_versions") or {}
     seen = checkpoint.get("versions_seen") or {}
 
+    is_old = checkpoint.get("v", 4) < 4
+    triggers = (*TRIGGERS, "start:", "branch:") if is_old else TRIGGERS
+
     def is_due(channel: str, node: str) -> bool:
         if seen.get(node, {}).get(channel) == versions.get(channel):
             return False
@@ -24,13 +27,15 @@ def has_work_left(
 
     for channel in valued:
         # A StateGraph names its triggers after their node, which may not have run yet.
-        is_named_trigger = channel.startswith(("branch:to:", "join:")) or channel == "__start__"
-        if is_named_trigger and is_due(channel, channel.rpartition(":")[2]):
+        if channel.startswith(triggers) and is_due(channel, channel.rpartition(":")[2]):
+            return True
+        # Or after the node that ran. Only the graph knows if any node follows, so this spares.
+        if is_old and channel in seen and channel not in NOT_NODES and channel != "__start__":
             return True
     return any(
         channel in valued and is_due(channel, node)
         for node, channels in seen.items()
-        if node not in _NOT_NODES
+        if node not in NOT_NODES
         for channel in channels
     )
 

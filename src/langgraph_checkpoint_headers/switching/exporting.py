@@ -3,14 +3,13 @@
 from typing import Any
 
 from ..calls import read_reply
-from ..calls.write_request import Payload
 from ..checkpoints import listing
 from ..checkpoints.get import Loaded
 from ..errors import TransferError
 from ..paging import PAGE_BYTES, pages
-from ..postgres.statements import as_json
+from ..postgres.arguments import Payload, as_json
 from ..storage import headers, metadata
-from ..storage.headers import EXTRAS, Header
+from ..storage.headers import EXTRAS, METADATA_WRITES, Header
 from ..storage.values import Codec, Value
 from ..threads import rewrite
 from ..threads.locking import Locked
@@ -84,21 +83,20 @@ async def _copy_checkpoints(
         with read_reply.Reading(read_reply.address_of(locked.thread, header), "the metadata"):
             fields, given = headers.decode_body(header.body, codec)
         inline: dict[str, object] = {}
-        for name, held in loaded.state.channels.items():
-            assert held.value is not None
+        for name, value in loaded.values.items():
             if name == EXTRAS:
-                fields |= codec.load(held.value)
-            elif (
-                scalar := translation.inline_form(held.value, codec)
-            ) is not translation.NOT_INLINE:
+                fields |= codec.load(value)
+            elif name == METADATA_WRITES:
+                given["writes"] = codec.load(value)
+            elif (scalar := translation.inline_form(value, codec)) is not translation.NOT_INLINE:
                 inline[name] = scalar
             else:
                 if name not in fields["channel_versions"]:
                     raise TransferError(f"Channel {name!r} has a value and no version.")
-                if held.link.is_snapshot:
+                if value.is_snapshot:
                     inline[name] = True
                 key = header.namespace, name, fields["channel_versions"][name]
-                _check_same(key, blobs.setdefault(key, held.value), held.value, codec)
+                _check_same(key, blobs.setdefault(key, value), value, codec)
         checkpoint = metadata.searchable(fields) | {"id": header.id, "channel_values": inline}
         described.append(
             (header.namespace, header.id, header.parent_id, checkpoint, metadata.searchable(given))

@@ -1,24 +1,22 @@
 """Copies into a locked thread what the official saver has and we lack, and verifies it."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
-from functools import partial
 from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
-from ..calls import write_request
-from ..calls.write_request import Request
+from ..calls.cache import DEFAULT_BYTES, Cache
+from ..calls.serialized import AnyCall, PutCall, WritesCall
 from ..checkpoints import listing
 from ..errors import TransferError
-from ..keys import check_checkpoint_id, namespace_key, random_token, run_key
-from ..paging import in_thread_if_heavy
+from ..keys import Address, check_checkpoint_id, namespace_key
+from ..paging import PAGE_BYTES
 from ..storage import headers, metadata
-from ..storage.groups import Plan, State
-from ..storage.headers import EXTRAS, Header
+from ..storage.headers import EXTRAS, METADATA_WRITES
 from ..storage.pending_writes import Slot, TaskWrites
-from ..storage.values import Codec, Value
+from ..storage.values import Value
 from ..storage.work_left import has_work_left
 from ..threads import rewrite
 from ..threads.locking import Locked
@@ -26,6 +24,7 @@ from . import inventory, translation
 from .inventory import Inventory, digest
 from .official import CheckpointKey, Official, SlotKey, Stored, StoredWrite
 
+_CALLS_PER_BATCH = 500
 _Digests = dict[str, int]
 
 
@@ -52,45 +51,69 @@ async def copy_in(
     checkpoints, slots = held.to_import()
     if not checkpoints and not slots:
         return 0
-    thread_id, codec = locked.thread.id, locked.scope.codec
-    times = {key: each.moment for key, each in held.theirs.items()}
-    last_active = max(filter(None, times.values()), default=None)
-
-    encoder = _Encoder(codec, metadata_filter)
-    async for page in official.checkpoints(thread_id, checkpoints):
-        size = sum(checkpoints[each.key].size for each in page)
-        requests = await in_thread_if_heavy(size, partial(encoder.encode, page))
-        await _store(locked, requests, [times[each.key] or last_active for each in page])
-
-    written: dict[SlotKey, int] = {}
-    async for writes in official.writes(thread_id, slots):
-        requests, moments = [], []
-        for (key, _), task in groupby(writes, lambda each: (each.checkpoint, each.task_id)):
-            requests.append(_writes_request(list(task), codec, written))
-            moments.append(times.get(key) or last_active)
-        await _store(locked, requests, moments)
+    copying = _Copying(
+        locked, metadata_filter, {key: each.moment for key, each in held.theirs.items()}
+    )
+    thread_id, cache = locked.thread.id, Cache(DEFAULT_BYTES)
+    # Ids sort by time. In that order, as in a live run, each value follows those that it resembles.
+    puts = official.checkpoints(thread_id, dict(sorted(checkpoints.items(), key=_by_id)))
+    writes = official.writes(thread_id, dict(sorted(slots.items(), key=_by_id)))
+    batch: list[AnyCall] = []
+    size = 0
+    async for call in copying.in_order(puts, writes):
+        if batch and (size + call.size > PAGE_BYTES or len(batch) == _CALLS_PER_BATCH):
+            await locked.write(batch, cache)
+            batch, size = [], 0
+        batch.append(call)
+        size += call.size
+    if batch:
+        await locked.write(batch, cache)
 
     still_there = await official.index(thread_id)
-    if not checkpoints.keys() <= still_there.keys() or len(written) < len(slots):
+    if not checkpoints.keys() <= still_there.keys() or len(copying.written) < len(slots):
         raise SourceChangedError("It was pruned or deleted in the source while it was copied.")
-    await _verify(locked, encoder.digests, written)
+    await locked.refresh()
+    await _verify(locked, copying.digests, copying.written)
     return len(checkpoints) + len(slots)
 
 
-class _Encoder:
-    """Stores each checkpoint as an edit of the one before it in its namespace."""
+def _by_id(item: tuple[tuple[Any, ...], object]) -> tuple[Any, ...]:
+    return item[0][1], item[0]
 
-    def __init__(self, codec: Codec, metadata_filter: MetadataFilter) -> None:
+
+class _Copying:
+    """Makes calls of the official saver's rows, and notes what reading them back must give."""
+
+    def __init__(
+        self,
+        locked: Locked,
+        metadata_filter: MetadataFilter,
+        times: dict[CheckpointKey, datetime | None],
+    ) -> None:
         self.digests: dict[CheckpointKey, tuple[bytes, _Digests]] = {}
-        self._codec = codec
-        self._metadata_filter = metadata_filter
-        self._last: tuple[str, State] | None = None
+        self.written: dict[SlotKey, int] = {}
+        self._thread, self._codec = locked.thread, locked.scope.codec
+        self._metadata_filter, self._times = metadata_filter, times
+        self._last_active = max(filter(None, times.values()), default=None)
 
-    def encode(self, page: list[Stored]) -> list[Request]:
-        return list(map(self._request, page))
+    async def in_order(
+        self, checkpoints: AsyncIterator[list[Stored]], writes: AsyncIterator[list[StoredWrite]]
+    ) -> AsyncIterator[AnyCall]:
+        """Each checkpoint is followed by its pending writes."""
+        puts = (stored async for page in checkpoints for stored in page)
+        stored = await anext(puts, None)
+        async for page in writes:
+            for (key, _), task in groupby(page, lambda each: (each.checkpoint, each.task_id)):
+                while stored and stored.key[1] <= key[1]:
+                    yield self._put(stored)
+                    stored = await anext(puts, None)
+                yield self._writes(list(task))
+        while stored:
+            yield self._put(stored)
+            stored = await anext(puts, None)
 
-    def _request(self, stored: Stored) -> Request:
-        codec, (namespace, checkpoint_id) = self._codec, stored.key
+    def _put(self, stored: Stored) -> PutCall:
+        codec = self._codec
         values = translation.values_of(stored, codec)
         has_work = has_work_left(
             stored.checkpoint, values, lambda name: translation.shape_of(values[name], codec)
@@ -99,46 +122,45 @@ class _Encoder:
         if extras:
             values[EXTRAS] = codec.dump(EXTRAS, extras)
         kept = self._metadata_filter.apply(stored.metadata)
-        body = headers.encode_body(fields, kept, codec)
+        if "writes" in kept:
+            values[METADATA_WRITES] = codec.dump("writes", kept.pop("writes"))
+        address, at = self._place_and_time(stored.key)
+        put = PutCall.of(
+            address,
+            stored.parent_id,
+            fields,
+            kept,
+            codec,
+            has_work=has_work,
+            values=values,
+            at=at,
+            is_copy=True,
+        )
+        self.digests[stored.key] = _digests(stored.parent_id, put.body, values)
+        return put
 
-        before = self._last[1] if self._last and self._last[0] == namespace else None
-        state, blobs = Plan(before, values, codec.cipher).pack()
-        self._last = namespace, state
-        self.digests[stored.key] = _digests(stored.parent_id, body, values)
-        header = Header(
-            namespace, namespace_key(namespace), check_checkpoint_id(checkpoint_id),
-            stored.parent_id, random_token(), state.group_id, state.manifest, None, body,
-        )  # fmt: skip
-        call, sealed = write_request.put_call(header, metadata.searchable(kept))
-        call.run_key, call.has_work = run_key(kept.get("run_id")), has_work
-        call.predates_v4 = headers.predates_v4(fields)
-        return Request(call, sealed, blobs)
+    def _writes(self, task: list[StoredWrite]) -> WritesCall:
+        slots = []
+        for write in task:
+            value = translation.from_blob((write.slot.tag, write.slot.data), self._codec)
+            slots.append(Slot(write.slot.index, write.slot.channel, value.tag, value.data))
+            self.written[write.key] = digest(value)
+        last = task[-1]
+        address, at = self._place_and_time(last.checkpoint)
+        writes = TaskWrites(address.namespace, last.task_id, last.task_path, slots)
+        return WritesCall(address=address, codec=self._codec, task=writes, at=at, is_copy=True)
 
-
-def _writes_request(task: list[StoredWrite], codec: Codec, written: dict[SlotKey, int]) -> Request:
-    slots = []
-    for write in task:
-        value = translation.from_blob((write.slot.tag, write.slot.data), codec)
-        slots.append(Slot(write.slot.index, write.slot.channel, value.tag, value.data))
-        written[write.key] = digest(value)
-    last = task[-1]
-    namespace, checkpoint_id = last.checkpoint
-    writes = TaskWrites(namespace, last.task_id, last.task_path, slots)
-    return write_request.writes_request(
-        namespace_key(namespace), checkpoint_id, writes, codec.cipher
-    )
-
-
-async def _store(
-    locked: Locked, requests: list[Request], moments: Iterable[datetime | None]
-) -> None:
-    for request, moment in zip(requests, moments, strict=True):
-        request.call.at, request.call.is_copy = moment, True
-    if requests and (refusal := await locked.write(requests)):
-        raise TransferError(f"The database refused a part of it: {refusal}.")
+    def _place_and_time(self, key: CheckpointKey) -> tuple[Address, datetime | None]:
+        namespace, checkpoint_id = key
+        address = Address(
+            self._thread, namespace, namespace_key(namespace), check_checkpoint_id(checkpoint_id)
+        )
+        return address, self._times.get(key) or self._last_active
 
 
-def _digests(parent_id: str | None, body: bytes, values: dict[str, Any]) -> tuple[bytes, _Digests]:
+def _digests(
+    parent_id: str | None, body: bytes, values: Mapping[str, Value]
+) -> tuple[bytes, _Digests]:
     header = digest(Value(parent_id or "", body)).to_bytes(16)
     return header, {name: digest(value) for name, value in values.items()}
 
@@ -153,8 +175,7 @@ async def _verify(
     found = {}
     async for loaded in listing.load_all(locked.scope, locked.transaction, locked.thread, stored):
         header = loaded.header
-        values = {name: held.value for name, held in loaded.state.channels.items()}
-        found[header.namespace, header.id] = _digests(header.parent_id, header.body, values)
+        found[header.namespace, header.id] = _digests(header.parent_id, header.body, loaded.values)
     slots = await inventory.slot_digests(locked)
     if found != expected or any(
         slots.get(key, [None])[-1] != each for key, each in written.items()

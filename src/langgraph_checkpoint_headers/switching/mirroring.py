@@ -17,10 +17,12 @@ from langgraph.checkpoint.base import (
 )
 
 from ..calls.scope import Scope
-from ..checkpoints.put import Put, PutWrites
+from ..calls.serialized import Call
+from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_writes
 from ..errors import HeaderSaverError
+from ..storage.headers import EXTRAS
 
-T = TypeVar("T")
+C = TypeVar("C", bound=Call)
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -46,19 +48,24 @@ class SavingCheckpoint:
     ) -> None:
         self._config, self._checkpoint = config, checkpoint
         self._metadata, self._new_versions = metadata, new_versions
-        self._ours = _serialized(
-            partial(Put, scope, config, checkpoint, metadata, new_versions, is_copy=is_copy)
-        )
+        self._scope = scope
+        serialize = partial(serialize_put, scope, config, checkpoint, metadata, new_versions)
+        self._ours = _serialized(serialize, is_copy)
 
     async def to_new(self) -> RunnableConfig:
-        return await self._ours().commit()
+        return await store_put(self._scope, self._ours())
 
     async def to_old(self, old: BaseCheckpointSaver[Any]) -> RunnableConfig:
         return await old.aput(self._config, self._checkpoint, self._metadata, self._new_versions)
 
     async def to_old_as_serialized(self, old: BaseCheckpointSaver[Any]) -> RunnableConfig:
         checkpoint = self._checkpoint.copy()
-        checkpoint["channel_values"] = self._ours().values_as_serialized()
+        given = checkpoint["channel_values"]
+        checkpoint["channel_values"] = {
+            name: self._scope.codec.load(value) if value and not value.pointer else given[name]
+            for name, value in self._ours().values.items()
+            if name != EXTRAS
+        }
         return await old.aput(self._config, checkpoint, self._metadata, self._new_versions)
 
 
@@ -74,26 +81,30 @@ class SavingWrites:
     ) -> None:
         self._config, self._writes = config, writes
         self._task_id, self._task_path = task_id, task_path
-        self._ours = _serialized(
-            partial(PutWrites, scope, config, writes, task_id, task_path, is_copy=is_copy)
-        )
+        self._scope = scope
+        serialize = partial(serialize_writes, scope, config, writes, task_id, task_path)
+        self._ours = _serialized(serialize, is_copy)
 
     async def to_new(self) -> None:
-        await self._ours().commit()
+        await store_writes(self._scope, self._ours())
 
     async def to_old(self, old: BaseCheckpointSaver[Any]) -> None:
         await old.aput_writes(self._config, self._writes, self._task_id, self._task_path)
 
     async def to_old_as_serialized(self, old: BaseCheckpointSaver[Any]) -> None:
-        writes = self._ours().writes_as_serialized()
+        writes = [(s.channel, self._scope.codec.load(s.value)) for s in self._ours().task.slots]
         await old.aput_writes(self._config, writes, self._task_id, self._task_path)
 
 
-def _serialized(serialize: Callable[[], T]) -> Callable[[], T]:
+def _serialized(serialize: Callable[[], C], is_copy: bool) -> Callable[[], C]:
     """Serialize now, but fail only when it is our side's turn to be written."""
-    outcome: Future[T] = Future()
+    outcome: Future[C] = Future()
     try:
-        outcome.set_result(serialize())
+        call = serialize()
+        call.is_copy = is_copy
+        if is_copy:  # The official saver has accepted it, so no other run stands in its way.
+            call.run = None
+        outcome.set_result(call)
     except HeaderSaverError as error:
         outcome.set_exception(error)
     return outcome.result

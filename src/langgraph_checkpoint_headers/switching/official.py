@@ -14,9 +14,10 @@ from msgspec import Struct
 from ..errors import SchemaError
 from ..paging import pages
 from ..postgres import schema
+from ..postgres.arguments import as_json
 from ..postgres.connection import open_pool
 from ..postgres.database import DEFAULT_DEADLINE, Database
-from ..postgres.statements import as_json, statement
+from ..postgres.statements import statement
 from ..storage.pending_writes import Slot
 
 CheckpointKey = tuple[str, str]

@@ -8,9 +8,9 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
-from ..calls import write_request
-from ..keys import Thread, namespace_key
-from ..postgres.statements import as_json
+from ..calls.serialized import WritesCall
+from ..keys import Address, Thread, namespace_key
+from ..postgres.arguments import as_json
 from ..storage.pending_writes import Slot, TaskWrites
 from ..threads.locking import Locked
 from .inventory import REMINDERS
@@ -31,9 +31,9 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 async def leave_ours(locked: Locked, action: Action) -> None:
     writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
-    request = write_request.writes_request(KEY, new_id(action, locked.thread), writes, None)
-    request.call.at = locked.row["updated_at"]  # It is no activity.
-    await locked.write([request])
+    address = Address(locked.thread, REMINDERS, KEY, new_id(action, locked.thread))
+    at = locked.row["updated_at"]  # It is no activity.
+    await locked.write([WritesCall(address=address, codec=locked.scope.codec, task=writes, at=at)])
 
 
 async def ours(locked: Locked) -> list[str]:

@@ -9,9 +9,10 @@ import msgspec
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from msgspec import Struct
 
+from ..calls import read_reply
 from ..calls.scope import Scope
 from ..errors import TransferError
-from ..keys import Thread
+from ..keys import Address, Thread
 from ..postgres.database import Transaction
 from ..prune import policy
 from ..storage import pending_writes
@@ -73,8 +74,13 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
             "fingerprint", thread.key, facts["partition_key"], facts["is_trimmed"], reminders.KEY,
             recent, _SPECIAL_CHANNELS,
         )  # fmt: skip
-        for hung_on, stored in map(msgspec.json.decode, calls):
+        for hung_on, group_id, stored in map(msgspec.json.decode, calls):
             call = pending_writes.unseal(base64.b64decode(stored), codec.cipher)
+            if links := [(group_id, link) for link in call.links]:
+                blobs = await read_reply.read_blobs(database, codec.cipher, thread, links)
+                [call] = blobs.resolve(
+                    Address(thread, call.namespace, 0, hung_on), [(group_id, call)]
+                )
             for slot in call.slots:
                 if slot.index < 0:
                     specials[call.namespace, hung_on, call.task_id, slot.index] = digest(slot)

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from ..calls import runs
+from .. import conventions
 from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError, TransferError
 from ..keys import NO_TENANT, Thread, checkpoint_id_of
@@ -246,7 +246,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     ) -> T:
         thread = self.scope.address(config).thread
         standing = self._standings.get(thread.key)
-        if standing is None or (is_load and not runs.is_inside_node(thread)):
+        if standing is None or (is_load and conventions.TASK_ID not in config["configurable"]):
             standing = await self._check(thread, checkpoint_id_of(config))
         answer = await read(self._side_for(standing))
 

@@ -17,8 +17,8 @@ from ..errors import (
     TransferError,
 )
 from ..keys import NO_TENANT, Thread, check_tenant
+from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
-from ..postgres.statements import as_json
 from ..threads import locking
 from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy

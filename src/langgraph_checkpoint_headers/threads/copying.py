@@ -4,7 +4,6 @@ It belongs to none of the source's runs, so deleting one of those leaves it whol
 names the thread, the copy's names the copy.
 """
 
-import ormsgpack
 from msgspec.structs import replace
 
 from ..calls.scope import Scope
@@ -12,7 +11,7 @@ from ..errors import ThreadExistsError
 from ..keys import DELETED_RUN, Thread
 from ..paging import batches
 from ..postgres.database import Transaction
-from ..storage.headers import Header
+from ..storage.headers import edit_metadata
 from . import locking, rewrite
 from .locking import Locked
 
@@ -34,11 +33,11 @@ async def copy(scope: Scope, source: Thread, target: Thread) -> None:
             raise ThreadExistsError(
                 f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
             )
-        if original is None or source == target:
-            await locking.delete_keys(transaction, [target.key])
+        if original is None or not original.row["seq"] or source == target:
+            await locking.drop_if_empty(duplicate, await duplicate.usage())
             return
-        made.add(duplicate.row["generation"])
         await _fill(duplicate, original)
+        made.add((await locking.lock_or_create(scope, transaction, target)).row["generation"])
 
     await scope.database.transact(attempt)
 
@@ -52,15 +51,8 @@ async def _fill(duplicate: Locked, original: Locked) -> None:
     await original.fetch("copy_writes", *place, DELETED_RUN)
     for some in batches(await duplicate.fetch("headers_that_name_a_thread"), _HEADERS_PER_PAGE):
         found = await rewrite.headers_of(duplicate, {r["stamp"]: r["ns_key"] for r in some})
-        await rewrite.replace_headers(duplicate, (_renamed(each, target.id) for each in found))
+        renamed = (replace(h, body=edit_metadata(h.body, {"thread_id": target.id})) for h in found)
+        await rewrite.replace_headers(duplicate, renamed)
     inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
     await duplicate.transaction.fetch("inherit_thread", target.key, *inherited, target.id)
-    await duplicate.fetch("refresh_thread", True, None)
-
-
-def _renamed(header: Header, thread_id: str) -> Header:
-    # Objects in the metadata stay as their bytes, so no class of the application is needed.
-    option = ormsgpack.OPT_NON_STR_KEYS
-    fields, metadata = ormsgpack.unpackb(header.body, ext_hook=ormsgpack.Ext, option=option)
-    body = ormsgpack.packb((fields, metadata | {"thread_id": thread_id}), option=option)
-    return replace(header, body=body)
+    await duplicate.refresh(ends_runs=True, last_chain=original.row["last_chain"])

@@ -7,9 +7,10 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from ..calls import folding
+from ..calls.cache import Cache
 from ..calls.scope import Scope
-from ..calls.write_request import Request
+from ..calls.serialized import AnyCall
+from ..calls.writer import Writer
 from ..keys import Thread
 from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
@@ -47,11 +48,24 @@ class Locked(Struct, frozen=True):
     async def fetch(self, name: str, *args: object) -> list[Row]:
         return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
 
-    async def write(self, requests: Sequence[Request]) -> str | None:
-        """Store puts and pending writes. Return why all were refused, or None."""
-        write = folding.fold(self.thread, requests, is_doubtful=True)
-        [[reply]] = await self.transaction.fetch("write", *msgspec.structs.astuple(write))
-        return folding.decode_reply(reply).refusal
+    async def write(self, calls: Sequence[AnyCall], cache: Cache | None = None) -> None:
+        """Store calls that no run has made, so nothing refuses them.
+
+        Nothing is committed yet, so `cache` must be one that lives no longer than the transaction.
+        """
+        cache = cache or Cache(0)
+        writer = Writer(self.scope.database, cache, raises_on_conflict=False)
+        (await writer.write_carefully(self.transaction, calls, is_checked=False)).remember(cache)
+
+    async def refresh(
+        self,
+        *,
+        ends_runs: bool = False,
+        trimmed: list[str] | None = None,
+        last_chain: int | None = None,
+    ) -> None:
+        """Call this after changing its rows. `refresh_thread.sql` explains the arguments."""
+        await self.fetch("refresh_thread", ends_runs, trimmed, last_chain)
 
     async def usage(self) -> Row:
         return (await self.fetch("thread_usage"))[0]
@@ -68,7 +82,7 @@ async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked
 
 async def lock_or_create(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
     """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
-    [row] = await transaction.fetch("claim_thread", thread.key, thread.tenant, thread.id)
+    [row] = await transaction.fetch("lock_or_create_thread", thread.key, thread.tenant, thread.id)
     return Locked(scope, transaction, thread, row)
 
 
@@ -79,7 +93,8 @@ async def empty(locked: Locked) -> Locked:
 
 
 async def drop_if_empty(locked: Locked, usage: Row) -> None:
-    if not usage["bytes"]:
+    """A row that was always empty stays, unless this transaction made it: a run may hold it."""
+    if not usage["bytes"] and (locked.row["seq"] or locked.row["is_new"]):
         await delete_keys(locked.transaction, [locked.thread.key])
 
 

@@ -1,61 +1,110 @@
-"""Reads a locked thread's rows and writes them again: smaller, or under another key."""
+"""Reads a locked thread's rows and writes them again: smaller, changed, or under another key."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls import read_reply, write_request
-from ..calls.scope import Scope
-from ..calls.write_request import Payload
+from .. import conventions
+from ..calls import read_reply
+from ..calls.read_reply import Reading, ReadReply
 from ..checkpoints import listing
-from ..keys import Address, Thread
+from ..keys import Address, CheckpointKey, random_token
 from ..paging import PAGE_BYTES, in_thread_if_heavy, pages
-from ..postgres.database import Transaction
-from ..postgres.statements import as_json, as_texts
-from ..storage import envelope, pending_writes
-from ..storage.groups import Plan, State
+from ..postgres.arguments import BlobRow, Payload, as_json, as_texts
+from ..storage import headers, pending_writes
+from ..storage.groups import Held, places_as_numbers
 from ..storage.headers import Header
 from ..storage.pending_writes import TaskWrites
-from . import locking
+from ..storage.planning import WORTH_EDITING, WORTH_LINKING, Planner
+from ..storage.values import Value
 from .locking import Locked
 
 _ROWS_PER_PAGE = 1_000
+# So many subgraph calls can take turns, and each still be stored as an edit of its own last state.
+_NAMESPACES_AT_ONCE = 64
+
+Change = Callable[[Header, dict[str, Value]], tuple[Header, dict[str, Value]]]
 
 
 class StoredWrites(Struct, frozen=True):
+    """One row of pending writes."""
+
     ns_key: int
     checkpoint_id: str
-    call_id: int
+    stamp: int
     run_key: str | None
+    group_id: int | None
     writes: TaskWrites
     size: int
     """As it is stored."""
+
+    @property
+    def key(self) -> CheckpointKey:
+        return self.ns_key, self.checkpoint_id
+
+
+def joined(keys: Iterable[CheckpointKey]) -> list[str]:
+    """As statements take them."""
+    return [f"{ns_key} {checkpoint_id}" for ns_key, checkpoint_id in keys]
 
 
 async def headers_of(locked: Locked, wanted: Mapping[int, int] | None = None) -> list[Header]:
     """By namespace and id: all, or those whose stamps `wanted` maps to their namespace keys."""
     named = (None, None) if wanted is None else (as_texts(wanted), as_texts(wanted.values()))
-    found = await locked.fetch("read_headers", *named)
-    return read_reply.Rows(locked.thread, found, None).headers
+    return ReadReply(locked.thread, await locked.fetch("read_headers", *named), None).headers
+
+
+async def linked_writes_of(
+    locked: Locked,
+    checkpoints: Collection[CheckpointKey] | None = None,
+    channel_mask: int = -1,
+    groups: Iterable[int] | None = None,
+) -> AsyncIterator[StoredWrites]:
+    """The rows of these checkpoints, or all, in the order of storing. Large slots are links."""
+    if checkpoints is not None and not checkpoints:
+        return
+    wanted = checkpoints and joined(checkpoints), channel_mask, groups and as_texts(groups)
+    for page in pages(
+        await locked.fetch("index_writes", *wanted), lambda r: r["size"], _ROWS_PER_PAGE
+    ):
+        keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
+        for row, [data] in zip(page, await locked.fetch("read_calls", keys), strict=True):
+            ns_key, checkpoint_id, stamp, run_key, group_id, size = row
+            with Reading(Address(locked.thread, "", ns_key, checkpoint_id), "the pending writes"):
+                writes = pending_writes.unseal(data, locked.scope.codec.cipher)
+            yield StoredWrites(
+                ns_key, checkpoint_id, stamp, run_key and run_key.hex, group_id, writes, size
+            )
 
 
 async def writes_of(
-    locked: Locked, checkpoints: list[str] | None = None, channel_mask: int = -1
+    locked: Locked, checkpoints: Collection[CheckpointKey] | None = None
 ) -> AsyncIterator[StoredWrites]:
-    """The rows of these checkpoints, each named "ns_key id", or all, in the order of storing."""
-    if checkpoints == []:
-        return
-    index = await locked.fetch("index_writes", checkpoints, channel_mask)
-    for page in pages(index, lambda row: row["size"], _ROWS_PER_PAGE):
-        keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
-        for row, [data] in zip(page, await locked.fetch("read_calls", keys), strict=True):
-            ns_key, checkpoint_id, call_id, run_key, size = row
-            address = Address(locked.thread, "", ns_key, checkpoint_id)
-            with read_reply.Reading(address, "the pending writes"):
-                writes = pending_writes.unseal(data, locked.scope.codec.cipher)
-            run = run_key and run_key.hex
-            yield StoredWrites(ns_key, checkpoint_id, call_id, run, writes, size)
+    """As `linked_writes_of`, with the bytes of every slot."""
+    page: list[StoredWrites] = []
+    size = 0
+    async for row in linked_writes_of(locked, checkpoints):
+        page.append(row)
+        size += row.writes.size
+        if size > PAGE_BYTES:
+            for each in await with_bytes(locked, page):
+                yield each
+            page, size = [], 0
+    for each in await with_bytes(locked, page):
+        yield each
+
+
+async def with_bytes(locked: Locked, rows: Sequence[StoredWrites]) -> Sequence[StoredWrites]:
+    links = [(row.group_id, link) for row in rows if row.group_id for link in row.writes.links]
+    if not links:
+        return rows
+    found = await read_reply.read_blobs(
+        locked.transaction, locked.scope.codec.cipher, locked.thread, links
+    )
+    address = Address(locked.thread, rows[0].writes.namespace, *rows[0].key)
+    tasks = found.resolve(address, [(row.group_id, row.writes) for row in rows])
+    return [replace(row, writes=task, group_id=None) for row, task in zip(rows, tasks, strict=True)]
 
 
 async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int:
@@ -66,10 +115,19 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
         described = {}
         for row in page:
             task = row.writes
-            stored = payload.add(pending_writes.seal(task, locked.scope.codec.cipher))
-            counts = len(task.slots), task.outcome, task.channel_mask
-            described[row.call_id] = row.run_key, *counts, *stored
-            freed += row.size - (stored[1] if task.slots else 0)
+            start, size = payload.add(pending_writes.seal(task, locked.scope.codec.cipher))
+            places = places_as_numbers(link.place for link in task.links) or None
+            described[row.stamp] = {
+                "run_key": row.run_key,
+                "slots": len(task.slots),
+                "outcome": task.outcome,
+                "channel_mask": task.channel_mask,
+                "group_id": places and row.group_id,
+                "places": places,
+                "start": start,
+                "size": size,
+            }
+            freed += row.size - (size if task.slots else 0)
         await locked.fetch("replace_writes", as_json(described), payload.joined())
     return freed
 
@@ -79,81 +137,112 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
         payload = Payload()
         described = {}
         for header in page:
-            manifest, body = write_request.seal_header(header)
-            links = header.parent_id, header.group_id, manifest, header.serves
-            described[header.stamp] = *links, *payload.add(body)
+            manifest, body = headers.seal(header)
+            start, size = payload.add(body)
+            described[header.stamp] = {
+                "parent_id": header.parent_id,
+                "group_id": header.group_id,
+                "manifest": manifest,
+                "serves": header.serves,
+                "start": start,
+                "size": size,
+            }
         ns_keys = as_texts(header.ns_key for header in page)
         await locked.fetch("replace_headers", as_json(described), payload.joined(), ns_keys)
 
 
-async def regroup(locked: Locked, moving: Sequence[Header], staying: Sequence[Header] = ()) -> int:
-    """Store the values of `moving` in new groups, and drop all others but those of `staying`.
+class Regrouping:
+    """Stores checkpoints and pending writes again, in one new group, as a live run would have.
 
-    Return how many bytes of blobs that freed.
+    `change` and `change_writes` may alter each on its way. The old groups are left for the caller
+    to delete, and it must then refresh the thread with `last_chain`.
     """
-    added = 0
-    wanted = {(header.ns_key, header.id): header for header in moving}
-    moved: list[Header] = []
-    state: State | None = None
-    blob_rows: list[tuple[int, ...]] = []
-    payload = Payload()
-    async for loaded in listing.load_all(locked.scope, locked.transaction, locked.thread, moving):
-        header = wanted[loaded.header.ns_key, loaded.header.id]
-        values = {name: loaded.state.channels[name].value for name in header.manifest}
-        follows = bool(moved) and moved[-1].ns_key == header.ns_key
-        plan = Plan(state if follows else None, values, locked.scope.codec.cipher)
-        state, blobs = await in_thread_if_heavy(plan.bytes_to_pack, plan.pack)
-        moved.append(replace(header, group_id=state.group_id, manifest=state.manifest))
-        blob_rows += [(state.group_id, b.chain, b.position, *payload.add(b.data)) for b in blobs]
-        if payload.size > PAGE_BYTES or len(moved) == len(moving):
-            await locked.fetch("insert_blobs", as_json(blob_rows), payload.joined())
-            added += payload.size
-            blob_rows, payload = [], Payload()
-    await replace_headers(locked, moved)
-    groups = as_texts(header.group_id for header in (*moved, *staying))
-    [[deleted]] = await locked.fetch("delete_other_groups", groups)
-    return int(deleted) - added
 
+    def __init__(
+        self,
+        locked: Locked,
+        change: Change = lambda header, values: (header, values),
+        change_writes: Callable[[TaskWrites], TaskWrites] = lambda task: task,
+    ) -> None:
+        self.group_id = random_token()
+        self.added_bytes = 0
+        self._locked, self._change, self._change_writes = locked, change, change_writes
+        self._planner = Planner(locked.scope.codec.cipher, 0)
+        self._last: dict[str, dict[str, Held]] = {}
+        self._headers: list[tuple[Header, dict[str, Held]]] = []
+        self._writes: list[tuple[StoredWrites, dict[int, Held]]] = []
 
-async def rekey(
-    scope: Scope, thread: Thread, *, include_clear: bool = False, dry_run: bool = False
-) -> bool:
-    """Write all of a thread's state again, under the cipher's current key.
+    @property
+    def last_chain(self) -> int:
+        return self._planner.last_chain
 
-    A thread that is all in clear may belong to an application that has no key, and could not read
-    it afterwards. Unless `include_clear`, it is left as it is, and the result is False.
-    """
-    cipher = scope.codec.cipher
+    async def move(self, moving: Iterable[Header], writes: Iterable[StoredWrites]) -> None:
+        """Ids sort by time, so in their order each value follows those that it resembles."""
+        steps: list[Header | StoredWrites] = [*moving, *writes]
+        steps.sort(
+            key=lambda each: (each.id, 0) if isinstance(each, Header) else (each.checkpoint_id, 1)
+        )
+        locked = self._locked
+        for page in pages(
+            steps, lambda e: e.size if isinstance(e, Header) else e.writes.size, _ROWS_PER_PAGE
+        ):
+            of_headers = [each for each in page if isinstance(each, Header)]
+            found = listing.load_all(locked.scope, locked.transaction, locked.thread, of_headers)
+            loaded = {each.header.stamp: each.values async for each in found}
+            rows = iter(await with_bytes(locked, [e for e in page if isinstance(e, StoredWrites)]))
+            for each in page:
+                if isinstance(each, Header):
+                    self._add_header(
+                        each, {name: loaded[each.stamp][name] for name in each.manifest}
+                    )
+                else:
+                    self._add_writes(next(rows))
+            await self._flush()
 
-    async def rewrite(transaction: Transaction) -> bool:
-        locked = await locking.lock(scope, transaction, thread)
-        if locked is None:
-            return True
-        if not include_clear and not (await locked.fetch("is_encrypted"))[0][0]:
-            return False
-        await regroup(locked, await headers_of(locked))
+    def _add_header(self, header: Header, values: dict[str, Value]) -> None:
+        header, values = self._change(header, values)
+        nearby, earlier = self._nearby(header.namespace), self._last.pop(header.namespace, {})
+        channels = {}
+        for name, value in values.items():
+            own = [(name, earlier[name])] if name in earlier else []
+            candidates = own + nearby if len(value.data) >= WORTH_EDITING else own
+            channels[name] = self._planner.store(self.group_id, name, value, candidates)
+        snapshots = {name: held for name, held in earlier.items() if held.link.is_snapshot}
+        self._last[header.namespace] = snapshots | channels
+        if len(self._last) > _NAMESPACES_AT_ONCE:
+            del self._last[next(name for name in self._last if name)]
+        self._headers.append((header, channels))
 
-        waiting: list[StoredWrites] = []
-        size = 0
-        async for row in writes_of(locked):
-            waiting.append(row)
-            size += row.writes.size
-            if size > PAGE_BYTES:
-                await replace_writes(locked, waiting)
-                waiting, size = [], 0
-        await replace_writes(locked, waiting)
-
-        for ns_key, name, _, _ in await locked.fetch("transcript_forks"):
-            payload = Payload()
-            with read_reply.Reading(Address(thread, "", ns_key, None), f"transcript {name!r}"):
-                described = {
-                    seq: payload.add(envelope.seal(envelope.unseal(data, cipher), cipher))
-                    for seq, data in await locked.fetch("read_entries", ns_key, name)
-                }
-            await locked.fetch(
-                "replace_entries", ns_key, name, as_json(described), payload.joined()
+    def _add_writes(self, row: StoredWrites) -> None:
+        task = self._change_writes(row.writes)
+        linked = {
+            number: self._planner.store(
+                self.group_id, slot.channel, slot.value, self._nearby(task.namespace)
             )
-        await locked.fetch("refresh_thread", False, None)
-        return True
+            for number, slot in enumerate(task.slots)
+            if len(slot.data) >= WORTH_LINKING
+        }
+        self._writes.append((replace(row, writes=task, group_id=self.group_id), linked))
 
-    return await scope.database.transact(rewrite, commit=not dry_run)
+    def _nearby(self, namespace: str) -> list[tuple[str, Held]]:
+        around = conventions.enclosing(namespace)
+        return [each for name in around for each in self._last.get(name, {}).items()]
+
+    async def _flush(self) -> None:
+        payload = Payload()
+        blobs = await in_thread_if_heavy(self._planner.bytes_to_pack, self._planner.pack)
+        if described := [BlobRow.of(blob, payload) for blob in blobs]:
+            await self._locked.fetch("insert_blobs", as_json(described), payload.joined())
+        moved = [
+            replace(
+                header, group_id=self.group_id, manifest={n: h.link for n, h in channels.items()}
+            )
+            for header, channels in self._headers
+        ]
+        await replace_headers(self._locked, moved)
+        rows = [
+            replace(row, writes=row.writes.with_links({n: held.link for n, held in linked.items()}))
+            for row, linked in self._writes
+        ]
+        self.added_bytes += payload.size - await replace_writes(self._locked, rows)
+        self._headers, self._writes = [], []

@@ -9,7 +9,7 @@ FROM {schema}.partitions WHERE is_open
 -- name: missing_partitions
 -- Never one that is older than the current one: it may be closed, and hold expired rows.
 SELECT key
-FROM {schema}.settings, coalesce($1::bigint, partition_seconds) width,
+FROM {schema}.settings, coalesce($1::bigint, width_seconds) width,
      generate_series({this_second} / width * width,
                      ({this_second} / width + $2::integer) * width, width) key
 WHERE key NOT IN (SELECT partition_key FROM {schema}.partitions)
@@ -18,7 +18,7 @@ WHERE key NOT IN (SELECT partition_key FROM {schema}.partitions)
 ORDER BY key
 
 -- name: set_partition_width
-UPDATE {schema}.settings SET partition_seconds = $1 WHERE partition_seconds <> $1
+UPDATE {schema}.settings SET width_seconds = $1 WHERE width_seconds <> $1
 
 -- name: one_connection_per_node
 -- These mean nothing to a plain PostgreSQL. Citus needs them to lock and alter several tables
@@ -40,7 +40,7 @@ INSERT INTO {schema}.partitions VALUES ($1, true) ON CONFLICT DO NOTHING
 -- begun. In a dry run, the successor may be among the keys $3 that were not created.
 SELECT partition_key FROM {schema}.partitions, {schema}.settings
 WHERE NOT is_open OR (
-    partition_key + coalesce($2::bigint, partition_seconds)
+    partition_key + coalesce($2::bigint, width_seconds)
         <= extract(epoch FROM $1::timestamptz)
     AND partition_key < (
         SELECT max(key)
@@ -54,7 +54,7 @@ UPDATE {schema}.partitions SET is_open = false
 WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
 -- name: is_due
-partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND status = ANY ($3::text[])
+partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND {shown_status} = ANY ($3::text[])
 
 -- name: forget_threads
 -- At most $4 of them. Each is tested again once it is locked, since it may have woken. `IS TRUE`

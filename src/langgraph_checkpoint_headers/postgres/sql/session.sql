@@ -6,6 +6,13 @@ SET LOCAL plan_cache_mode = force_custom_plan;
 SET LOCAL jit = off;
 SET LOCAL idle_in_transaction_session_timeout = '20s'
 
+-- name: saver
+{revision}, {schema_name}
+
+-- name: begin_checked
+{begin};
+SELECT {schema}.check_fit({saver})
+
 -- name: find_table
 SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE n.nspname = $1::text AND c.relname = $2::text

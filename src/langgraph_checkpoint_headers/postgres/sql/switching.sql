@@ -13,7 +13,8 @@ SELECT oldest.id, concat_ws(' ',
         WHERE {of_thread} AND outcome & 1 = 1 AND (checkpoint_id >= oldest.id OR ns_key = $4)
     ) tasks)
 ), ARRAY(
-    SELECT json_build_array(checkpoint_id, encode(data, 'base64'))::text FROM {schema}.writes
+    SELECT json_build_array(checkpoint_id, group_id, encode(data, 'base64'))::text
+    FROM {schema}.writes
     WHERE {of_thread} AND checkpoint_id >= $5 AND channel_mask & $6 <> 0 ORDER BY seq
 )
 FROM oldest
@@ -42,7 +43,7 @@ SELECT tenant FROM {schema}.threads WHERE thread_key = $1
 -- No row if we hold neither the thread nor a record of it.
 SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed,
        partition_key IS NOT NULL AND is_removed IS FALSE AS is_shared
-FROM (SELECT * FROM {schema}.threads WHERE thread_key = $1) thread
+FROM (SELECT * FROM {schema}.threads WHERE thread_key = $1 AND seq > 0) thread
 FULL JOIN (SELECT thread_key, {is_removed} AS is_removed FROM {schema}.shared_threads
            WHERE thread_key = $1) record USING (thread_key)
 

@@ -1,15 +1,21 @@
 -- name: locked_columns
-partition_key, generation, seq, updated_at, is_copy, metadata::text, trimmed_channels
+partition_key, generation, seq, updated_at, is_copy, metadata::text, trimmed_channels,
+last_chain, created_at = now() AS is_new, {thread_info} AS info
+
+-- name: shown_status
+-- A claim comes before the status that is stored. One that has lapsed counts only with work left.
+CASE WHEN claim IS NULL THEN status WHEN claimed_until > now() THEN 'running'
+     WHEN status IN ('pending', 'error') THEN 'abandoned' ELSE status END
 
 -- name: lock_thread
 SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
 
--- name: claim_thread
-SELECT {locked_columns} FROM {schema}.claim_thread($1, $2, $3)
+-- name: lock_or_create_thread
+SELECT {locked_columns} FROM {schema}.lock_or_create_thread($1, $2, $3)
 
 -- name: thread_facts
 SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed
-FROM {schema}.threads WHERE thread_key = $1
+FROM {schema}.threads WHERE thread_key = $1 AND seq > 0
 
 -- name: of_thread
 thread_key = $1 AND partition_key = $2
@@ -29,7 +35,7 @@ SELECT coalesce(sum(octet_length(body)), 0)
 FROM {schema}.headers WHERE {of_thread}
 
 -- name: refresh_thread
-SELECT {schema}.refresh_thread($1, $2, $3, $4)
+SELECT {schema}.refresh_thread($1, $2, $3, $4, $5)
 
 -- name: scan_threads
 -- Looks at $4 threads, however few are idle since $3. Returns the idle ones, and the last.
@@ -37,7 +43,7 @@ SELECT thread_key, tenant, thread_id, partition_key, status, is_idle
 FROM (
     SELECT *, lead(thread_key) OVER (ORDER BY thread_key) IS NULL AS is_last
     FROM (
-        SELECT thread_key, tenant, thread_id, partition_key, status,
+        SELECT thread_key, tenant, thread_id, partition_key, {shown_status} AS status,
                $3::timestamptz IS NULL OR updated_at < $3 AS is_idle
         FROM {schema}.threads WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
         ORDER BY thread_key LIMIT $4
@@ -55,7 +61,7 @@ ORDER BY tenant
 SELECT tenant FROM {schema}.threads WHERE tenant = $1 LIMIT 1
 
 -- name: delete_threads
-SELECT key, {schema}.delete_thread(key::uuid, $2, $3) FROM unnest($1::text[]) key
+SELECT key, {schema}.delete_thread(key::uuid, $2, $3, {saver}) FROM unnest($1::text[]) key
 
 -- name: threads_of_runs
 SELECT thread_key, tenant, thread_id
@@ -67,8 +73,9 @@ FROM {schema}.threads JOIN (
 WHERE tenant = $2
 
 -- name: copy_blobs
-INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
-SELECT $3::uuid, $4::bigint, group_id, chain, position, data FROM {schema}.blobs WHERE {of_thread}
+INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, bases, data)
+SELECT $3::uuid, $4::bigint, group_id, chain, position, bases, data
+FROM {schema}.blobs WHERE {of_thread}
 
 -- name: header_columns
 ns_key, stamp, group_id, created_at, updated_at, has_work, predates_v4, checkpoint_id,
@@ -92,7 +99,7 @@ INSERT INTO {schema}.transcripts (thread_key, partition_key, {entry_columns})
 SELECT $3::uuid, $4::bigint, {entry_columns} FROM {schema}.transcripts WHERE {of_thread}
 
 -- name: write_columns
-ns_key, call_id, seq, task_key, channel_mask, slots, outcome, checkpoint_id, data
+ns_key, call_id, seq, task_key, channel_mask, slots, outcome, checkpoint_id, group_id, places, data
 
 -- name: copy_writes
 -- With no run_key, but for $5, which marks the writes of runs that were deleted.

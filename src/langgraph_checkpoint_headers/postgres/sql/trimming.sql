@@ -34,7 +34,7 @@ SELECT DISTINCT ns_key, name FROM {schema}.headers, LATERAL (
     UNION ALL
     SELECT unnest(serves) WHERE serves IS NOT NULL
     UNION ALL
-    SELECT key FROM json_each(manifest) WHERE {may_hold_snapshot} AND value->>5 = 'true'
+    SELECT channel FROM {links} WHERE {may_hold_snapshot} AND is_snapshot
     UNION ALL
     SELECT NULL WHERE metadata ? 'delta_writes_versioned'
 ) named (name)
@@ -48,9 +48,11 @@ WHERE {of_thread} AND ($3::text[] IS NULL
 ORDER BY ns_key, checkpoint_id
 
 -- name: index_writes
-SELECT ns_key, checkpoint_id, call_id, run_key, octet_length(data) AS size FROM {schema}.writes
+SELECT ns_key, checkpoint_id, call_id, run_key, group_id, octet_length(data) AS size
+FROM {schema}.writes
 WHERE {of_thread} AND ($3::text[] IS NULL OR ns_key::text || ' ' || checkpoint_id = ANY ($3))
   AND ($4::bigint = -1 OR channel_mask & $4 <> 0)
+  AND ($5::text[] IS NULL OR group_id = ANY ($5::text[]::bigint[]))
 ORDER BY seq
 
 -- name: read_calls
@@ -64,32 +66,39 @@ LATERAL (
 ORDER BY place
 
 -- name: replace_writes
+-- $3 maps each row's call id to its new columns, and $4 holds the bytes.
 WITH emptied AS (
-    DELETE FROM {schema}.writes WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 = '0'
+    DELETE FROM {schema}.writes WHERE {of_thread} AND $3::text::jsonb->call_id::text->>'slots' = '0'
 )
-UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, data) = (
-    SELECT (new->>0)::uuid, (new->1)::integer, (new->2)::smallint, (new->3)::bigint,
-           substr($4::bytea, (new->4)::integer, (new->5)::integer)
-    FROM (SELECT $3::text::jsonb->call_id::text) AS given (new))
-WHERE {of_thread} AND $3::text::jsonb->call_id::text->>1 <> '0'
+UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, group_id, places, data) = (
+    SELECT run_key, slots, outcome, channel_mask, group_id, places, substr($4::bytea, start, size)
+    FROM jsonb_to_record($3::text::jsonb->call_id::text) AS given (
+        run_key uuid, slots integer, outcome smallint, channel_mask bigint, group_id bigint,
+        places integer[], start integer, size integer))
+WHERE {of_thread} AND $3::text::jsonb->call_id::text->>'slots' <> '0'
 
 -- name: replace_headers
+-- $3 maps each header's stamp to its new columns, and $4 holds the bodies.
 UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
-    SELECT new->>0, (new->1)::bigint, (new->>2)::json,
-           CASE WHEN new->3 <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text(new->3)) END,
-           substr($4::bytea, (new->4)::integer, (new->5)::integer)
-    FROM (SELECT $3::text::jsonb->stamp::text) AS given (new))
+    SELECT parent_id, group_id, manifest::json, serves, substr($4::bytea, start, size)
+    FROM jsonb_to_record($3::text::jsonb->stamp::text) AS given (
+        parent_id text, group_id bigint, manifest text, serves text[], start integer, size integer))
 WHERE {of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
 
+-- name: unlist_metadata_writes
+UPDATE {schema}.headers SET metadata = metadata - 'writes' WHERE {of_thread} AND metadata ? 'writes'
+
 -- name: insert_blobs
-INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, data)
-SELECT $1::uuid, $2::bigint, (new->0)::bigint, (new->1)::integer, (new->2)::integer,
-       substr($4::bytea, (new->3)::integer, (new->4)::integer)
-FROM jsonb_array_elements($3::text::jsonb) new
+INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, bases, data)
+SELECT $1::uuid, $2::bigint, group_id, chain, 0, bases, substr($4::bytea, start, size)
+FROM jsonb_to_recordset($3::text::jsonb) AS {blob_row}
 
 -- name: group_sizes
-SELECT group_id, count(*) FROM {schema}.blobs
-WHERE {of_thread} AND group_id = ANY ($3::text[]::bigint[]) GROUP BY group_id
+-- How many blobs each group has. Also, with no count, the places that pending writes link to.
+SELECT group_id, count(*), NULL::text FROM {schema}.blobs WHERE {of_thread} GROUP BY group_id
+UNION ALL
+SELECT group_id, NULL, to_json(places)::text FROM {schema}.writes
+WHERE {of_thread} AND group_id IS NOT NULL
 
 -- name: delete_other_groups
 WITH gone AS (

@@ -1,3 +1,22 @@
+DO $$ BEGIN IF EXISTS (SELECT FROM threads WHERE last_chain IS NOT NULL OR claimed_until > now()) THEN
+    RAISE 'Some threads have been written or are claimed under revision 0002, and revision 0001 '
+        'could not read them. Export them, or delete them first.';
+END IF; END $$;
+
+ALTER TABLE writes DROP group_id, DROP places;
+
+ALTER TABLE blobs DROP bases;
+
+ALTER TABLE threads
+    DROP last_chain, DROP claim, DROP claimed_until, DROP claim_attempt,
+    ADD writer bigint, ADD head_token bigint, ADD tip_id text COLLATE "C";
+
+ALTER TABLE threads RENAME token TO epoch;
+
+UPDATE threads SET tip_id = head_id;
+
 ALTER TABLE settings DROP installed_in, DROP revision;
+
+ALTER TABLE settings RENAME width_seconds TO partition_seconds;
 
 UPDATE settings SET oldest_saver = '0001';

@@ -1,10 +1,11 @@
 -- Which rule of LangGraph's _TranscriptWrite a put breaks, or null. The saver has checked the rules
 -- that need no stored row.
-CREATE OR REPLACE FUNCTION check_transcripts(key uuid, part bigint, ns bigint, put jsonb)
+CREATE OR REPLACE FUNCTION check_transcripts(key uuid, part bigint, put jsonb)
 RETURNS text
 LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom_plan
 AS $$
 DECLARE
+    ns bigint := put->'ns_key';
     stored headers := find_header(key, part, ns, put->>'id');
     parent headers := find_header(key, part, ns, put->>'parent_id');
     given record;
@@ -19,16 +20,17 @@ BEGIN
             is_carried boolean, message_ids jsonb)
     LOOP
         IF stored.stamp IS NOT NULL THEN
-            IF (stored.manifest->given.channel->6)::jsonb
-                IS DISTINCT FROM jsonb_build_array(given.id, given.head) THEN
-                RETURN 'transcript: a repeated put changes its pointer';
+            PERFORM FROM (SELECT stored.manifest) header, {links}
+            WHERE (channel, transcript_id, transcript_head) = (given.channel, given.id, given.head);
+            IF NOT FOUND THEN
+                RETURN 'is given another pointer by a repeated put';
             END IF;
             SELECT coalesce(jsonb_agg(message_id ORDER BY seq), '[]') INTO message_ids
             FROM transcripts
             WHERE thread_key = key AND partition_key = part AND ns_key = ns
               AND transcript_id = given.id AND seq > given.base AND seq <= given.head;
             IF message_ids <> given.message_ids THEN
-                RETURN 'transcript_conflict';
+                RETURN 'has other entries';
             END IF;
             CONTINUE;
         END IF;
@@ -36,17 +38,16 @@ BEGIN
         SELECT * INTO root FROM transcripts
         WHERE thread_key = key AND partition_key = part AND ns_key = ns
           AND transcript_id = given.id AND seq = 0;
-        SELECT max((link->6->>1)::integer) INTO parent_head
-        FROM json_each(parent.manifest) AS manifest (channel, link)
-        WHERE link->6->>0 = CASE WHEN root.seq IS NULL THEN given.parent_id ELSE given.id END;
+        SELECT max(transcript_head) INTO parent_head FROM (SELECT parent.manifest) header, {links}
+        WHERE transcript_id = CASE WHEN root.seq IS NULL THEN given.parent_id ELSE given.id END;
 
         IF root.seq IS NULL THEN
             IF given.is_carried THEN
-                RETURN 'transcript: a carried pointer names no stored transcript';
+                RETURN 'that it carries is not stored';
             ELSIF given.fork_seq > coalesce(parent_head, -1) THEN
-                RETURN 'transcript: the parent checkpoint does not point at the one it forks';
+                RETURN 'forks one that the parent checkpoint does not point at';
             ELSIF given.base <> coalesce(given.fork_seq, 0) THEN
-                RETURN 'transcript: a new one must start at its fork_seq, or at 0';
+                RETURN 'that is new must start at its fork_seq, or at 0';
             END IF;
             CONTINUE;
         END IF;
@@ -56,15 +57,15 @@ BEGIN
           AND transcript_id = given.id;
         IF given.parent_id IS NOT NULL AND (given.parent_id, given.fork_seq)
             IS DISTINCT FROM (root.parent_id, root.fork_seq) THEN
-            RETURN 'transcript: the fork point differs from the stored one';
+            RETURN 'has another fork point than the stored one';
         ELSIF given.is_carried THEN
             IF given.head > last_seq THEN
-                RETURN 'transcript: a carried pointer reaches past the stored entries';
+                RETURN 'that it carries has fewer entries than its pointer says';
             END IF;
         ELSIF given.base IS DISTINCT FROM parent_head THEN
-            RETURN 'transcript: the parent checkpoint does not point at its base';
+            RETURN 'has a base that the parent checkpoint does not point at';
         ELSIF given.head > given.base AND last_seq > given.base THEN
-            RETURN 'transcript_conflict';
+            RETURN 'has other entries';
         END IF;
     END LOOP;
     RETURN NULL;

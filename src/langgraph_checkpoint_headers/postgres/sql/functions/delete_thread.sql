@@ -1,6 +1,8 @@
 -- Delete a thread, or with `idle_since` only if it has been idle since then and has one of
 -- `statuses`. Returns null, or how many checkpoints, writes and bytes went.
-CREATE OR REPLACE FUNCTION delete_thread(key uuid, idle_since timestamptz, statuses text[])
+CREATE OR REPLACE FUNCTION delete_thread(
+    key uuid, idle_since timestamptz, statuses text[], saver text, of_schema text
+)
 RETURNS text
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
     SET plan_cache_mode = auto
@@ -13,10 +15,11 @@ DECLARE
     removed_head bytea;
     counts text;
 BEGIN
+    PERFORM check_fit(saver, of_schema);
     -- This takes the lock. Only the next statement sees all that was written before it.
     DELETE FROM threads
     WHERE thread_key = key
-      AND (idle_since IS NULL OR (updated_at < idle_since AND status = ANY (statuses)))
+      AND (idle_since IS NULL OR (updated_at < idle_since AND {shown_status} = ANY (statuses)))
     RETURNING partition_key, seq, head_id INTO part, calls, head;
     IF NOT FOUND THEN
         RETURN NULL;

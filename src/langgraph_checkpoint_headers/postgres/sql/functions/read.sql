@@ -1,34 +1,44 @@
--- Read from one thread with the reader `what`. Each row says what it is in `info`.
+-- Read from one thread with the reader `what`, which is one of those in `per_partition/`.
 --
 -- A plan that is cached for any partition locks them all, and one that is not cached costs more
--- than the read. So each partition has its own copy of each reader: see `specialize_functions`.
--- They test a thread's partition with IS TRUE, or a plan might look for it by that index.
-CREATE OR REPLACE FUNCTION read(key uuid, what text, ns bigint, id text, request jsonb)
+-- than the read. So each partition has its own copy of each reader.
+CREATE OR REPLACE FUNCTION read(
+    key uuid, what text, ns bigint, id text, request jsonb, saver text, of_schema text
+)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
     SET plan_cache_mode = auto
 AS $$
 DECLARE
-    thread threads;
+    part bigint;
+    tried bigint;
+    is_unchanged boolean;
 BEGIN
+    PERFORM check_fit(saver, of_schema);
     LOOP
-        SELECT * INTO thread FROM threads WHERE thread_key = key;
-        EXIT WHEN NOT FOUND;
-        -- The caller holds the latest checkpoint, and it has no pending writes to send.
-        IF ns = 0 AND request->'held' @> to_jsonb(thread.head_token)
-            AND coalesce(id, thread.head_id) = thread.head_id
-            AND (request ? 'channels' OR coalesce(thread.written_id, '') < thread.head_id)
-        THEN
-            info := json_build_array('thread', thread.generation, thread.epoch, thread.seq,
-                                     thread.tip_id, thread.head_token);
+        SELECT partition_key, token = (request->'token')::bigint OR seq = 0, {thread_info}
+        INTO part, is_unchanged, info FROM threads WHERE thread_key = key;
+        IF is_unchanged THEN  -- The caller has the answer, or the thread holds nothing.
             RETURN NEXT;
             EXIT;
+        ELSIF FOUND THEN
+            BEGIN
+                RETURN QUERY EXECUTE format('SELECT * FROM %I($1, $2, $3, $4)',
+                                            'read_' || what || '_' || part)
+                USING key, ns, id, request;
+                EXIT WHEN FOUND;  -- Else the thread has just moved.
+            EXCEPTION WHEN undefined_function THEN  -- And its old partition may have been dropped.
+                IF part = tried THEN
+                    RAISE;
+                END IF;
+                tried := part;
+            END;
+        ELSIF request ? 'create' THEN
+            -- A run's thread exists from its load on, so that a delete can take it from the run.
+            PERFORM lock_or_create_thread(key, request->'create'->>0, request->'create'->>1);
+        ELSE
+            EXIT;
         END IF;
-        RETURN QUERY EXECUTE format('SELECT * FROM %I($1, $2, $3, $4)',
-                                    'read_' || what || '_' || thread.partition_key)
-        USING key, ns, id, request;
-        -- A reader is one statement, so one snapshot. It finds nothing if the thread has moved.
-        EXIT WHEN FOUND;
     END LOOP;
 END
 $$

@@ -2,11 +2,7 @@
 -- `limit`, greatest id first, of one namespace or with no `ns` of all. A page has `with_removed`,
 -- and may have `before`, `filter` and `after`, where the last one ended.
 --
--- If their values take no more bytes than `room`, these come too, with every chain sent once, and
--- the pending writes.
---
--- Here and in the other readers, rows are fetched through LATERAL sub-selects and never joined in
--- sets: the planner takes a huge thread for an average one, and such a join can be quadratic.
+-- If their values take no more bytes than `room`, these come too, and the pending writes.
 CREATE OR REPLACE FUNCTION read_checkpoints_{partition}(key uuid, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql
@@ -20,13 +16,10 @@ DECLARE
     most integer := coalesce(request->'limit', '0');
 BEGIN
     RETURN QUERY
-    WITH here AS (
-        SELECT json_build_array('thread', generation, epoch, seq, tip_id)::text AS row
-        FROM threads WHERE thread_key = key AND (partition_key = {partition}) IS TRUE
-    ), stored AS NOT MATERIALIZED (
+    WITH RECURSIVE {here}, stored AS NOT MATERIALIZED (
         SELECT namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest, serves,
                created_at, predates_v4, metadata, body
-        FROM headers WHERE thread_key = key AND partition_key = {partition}
+        FROM headers WHERE {in_partition}
     ), bounded AS NOT MATERIALIZED (
         SELECT *, 0 AS place FROM stored
         WHERE checkpoint_id >= least_id
@@ -51,42 +44,23 @@ BEGIN
                 LIMIT 1
             ) h
         ) page
-    ), chain AS (
-        SELECT group_id, (link->>0)::integer AS chain, max((link->>1)::integer) AS length,
-               sum((link->>3)::integer) AS bytes
-        FROM header, json_each(manifest) AS listed (channel, link)
-        WHERE request ? 'room' AND link->>1 <> '0'
-        GROUP BY 1, 2
+    ), value AS (
+        SELECT group_id, chain, length, size FROM header, {links}
+        WHERE request ? 'room' AND length > 0
     ), fitting AS (
-        SELECT FROM chain HAVING coalesce(sum(bytes), 0) <= (request->'room')::numeric
-    )
-    SELECT row, NULL::bytea FROM here
-    UNION ALL
-    SELECT json_build_array('header', namespace, ns_key, checkpoint_id, parent_id, stamp, group_id,
-                            manifest::text, serves, place, created_at)::text, body
-    FROM header
-    UNION ALL
-    SELECT '["values"]', NULL FROM here, fitting
-    UNION ALL
-    SELECT json_build_array('chain', c.group_id, c.chain)::text, (
-        SELECT string_agg(data, '') FROM (
-            SELECT data FROM blobs
-            WHERE thread_key = key AND partition_key = {partition} AND group_id = c.group_id
-              AND chain = c.chain AND position < c.length
-            ORDER BY position) ordered)
-    FROM chain c WHERE EXISTS (SELECT FROM fitting)
-    UNION ALL
-    SELECT json_build_array('writes', wanted.ns_key, wanted.checkpoint_id, w.seq)::text, w.data
-    FROM (
-        SELECT ns_key, checkpoint_id FROM header
+        SELECT FROM value HAVING coalesce(sum(size), 0) <= (request->'room')::numeric
+    ), wanted AS (
+        SELECT ns_key, checkpoint_id FROM fitting, header
         UNION
-        SELECT ns_key, parent_id FROM header WHERE predates_v4
-    ) wanted, LATERAL (
-        SELECT seq, data FROM writes
-        WHERE thread_key = key AND partition_key = {partition} AND ns_key = wanted.ns_key
-          AND checkpoint_id = wanted.checkpoint_id
-        OFFSET 0
-    ) w
-    WHERE EXISTS (SELECT FROM fitting);
+        SELECT ns_key, parent_id FROM fitting, header WHERE predates_v4
+    ), {pending}, linked AS (
+        SELECT group_id, chain, length FROM fitting, value
+        UNION ALL {places_of_pending}
+    ), {needed}
+    SELECT thread, NULL::bytea FROM here
+    UNION ALL SELECT json_build_array({header_fields}, place, created_at)::text, body FROM header
+    UNION ALL SELECT '["values"]', NULL FROM here, fitting
+    UNION ALL {pending_rows}
+    UNION ALL {needed_rows};
 END
 $$

@@ -6,10 +6,7 @@ AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY
-    WITH RECURSIVE here AS (
-        SELECT json_build_array('thread', generation, epoch, seq, tip_id)::text AS row, seq
-        FROM threads WHERE thread_key = key AND (partition_key = {partition}) IS TRUE
-    ), lineage (transcript_id, head, last) AS (
+    WITH RECURSIVE {here}, lineage (transcript_id, head, last) AS (
         SELECT (request->>'transcript') COLLATE "C", (request->'head')::integer,
                (request->'head')::integer + 1
         FROM here
@@ -17,21 +14,21 @@ BEGIN
         SELECT fork.parent_id, least(head, fork.fork_seq), least(head, fork.fork_seq)
         FROM lineage, LATERAL (
             SELECT parent_id, fork_seq FROM transcripts
-            WHERE thread_key = key AND partition_key = {partition} AND ns_key = ns
-              AND transcript_id = lineage.transcript_id AND seq = 0 AND fork_seq > 0
+            WHERE {in_partition} AND ns_key = ns AND transcript_id = lineage.transcript_id
+              AND seq = 0 AND fork_seq > 0
             LIMIT 1
         ) fork
     )
-    SELECT row, NULL::bytea FROM here
+    SELECT thread, NULL::bytea FROM here
     UNION ALL
     SELECT '["ancestors", []]', NULL FROM here, headers
-    WHERE thread_key = key AND partition_key = {partition} AND ns_key = ns AND checkpoint_id = id
+    WHERE {in_partition} AND ns_key = ns AND checkpoint_id = id
     UNION ALL
     SELECT json_build_array('entry', seq, message_id)::text, data
     FROM lineage, LATERAL (
         SELECT seq, message_id, data FROM transcripts
-        WHERE thread_key = key AND partition_key = {partition} AND ns_key = ns
-          AND transcript_id = lineage.transcript_id AND seq BETWEEN 1 AND lineage.last
+        WHERE {in_partition} AND ns_key = ns AND transcript_id = lineage.transcript_id
+          AND seq BETWEEN 1 AND lineage.last
         OFFSET 0
     ) entry;
 END

@@ -1,5 +1,5 @@
--- Lock a thread's row, creating it if need be.
-CREATE OR REPLACE FUNCTION claim_thread(key uuid, of_tenant text, name text)
+-- Lock a thread's row, creating it if need be. Its `seq` is 0 while it holds nothing.
+CREATE OR REPLACE FUNCTION lock_or_create_thread(key uuid, of_tenant text, name text)
 RETURNS threads
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 AS $$
@@ -7,7 +7,7 @@ DECLARE
     thread threads;
     home bigint;
     this_second bigint := floor(extract(epoch FROM now()));
-    token bigint := uuid_hash_extended(gen_random_uuid(), 0) / 2;
+    fresh bigint := new_token();
 BEGIN
     LOOP
         SELECT * INTO thread FROM threads WHERE thread_key = key FOR UPDATE;
@@ -18,9 +18,9 @@ BEGIN
              WHERE is_open AND partition_key <= this_second),
             (SELECT min(partition_key) FROM partitions WHERE is_open)
         ) INTO home;
-        INSERT INTO threads (thread_key, partition_key, generation, epoch, created_at, updated_at,
+        INSERT INTO threads (thread_key, partition_key, generation, token, created_at, updated_at,
                              active_minute, tenant, thread_id)
-        VALUES (key, home, token, token, now(), now(), this_second / 60, of_tenant, name)
+        VALUES (key, home, fresh, fresh, now(), now(), this_second / 60, of_tenant, name)
         ON CONFLICT DO NOTHING
         RETURNING * INTO thread;
         EXIT WHEN FOUND;

@@ -1,0 +1,172 @@
+"""Why a call may not be stored. These run under the thread's lock, on what was read under it.
+
+docs/design.md has the table of refusals. Pure: no I/O.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NoReturn
+
+from msgspec import Struct
+
+from .. import conventions
+from ..errors import CheckpointRemovedError, ThreadBusyError, ThreadConflictError
+from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
+from ..storage import headers
+from ..storage.headers import Header
+from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED, channel_mask
+from .runs import Run
+from .serialized import AnyCall, PutCall, WritesCall
+from .thread_row import ThreadRow
+
+_CLOCK = (
+    "This worker's clock is behind that of the one which last wrote thread {!r}, so its "
+    "checkpoints would not count as the latest. Synchronize the clocks."
+)
+
+
+class StoredCall(Struct, frozen=True, gc=False):
+    """A row of pending writes, without its bytes."""
+
+    stamp: int
+    task_key: int
+    outcome: int
+    channel_mask: int
+
+
+class Survey(Struct, frozen=True):
+    """What the thread holds of the checkpoints that a batch concerns."""
+
+    row: ThreadRow
+    headers: dict[CheckpointKey, Header]
+    writes: dict[CheckpointKey, list[StoredCall]]
+
+    def holds(self, call: AnyCall) -> bool:
+        """Whether an earlier attempt has stored it."""
+        if isinstance(call, PutCall):
+            return call.key in self.headers and self.headers[call.key].stamp == call.stamp
+        return any(each.stamp == call.stamp for each in self.writes.get(call.key, ()))
+
+    def lost_channels(self, run: Run, key: CheckpointKey) -> int:
+        """The mask of the pending writes there that the run has seen, and that are gone."""
+        stored = {each.stamp for each in self.writes.get(key, ())}
+        mask = 0
+        for stamp, channels in run.seen_writes.get(key, {}).items():
+            mask |= 0 if stamp in stored else channels
+        return mask
+
+
+def refuse(
+    reason: str, run: Run | None, kind: type[ThreadConflictError] = ThreadConflictError
+) -> NoReturn:
+    raise kind(reason, input_was_stored=run is not None and run.has_stored_input)
+
+
+def check_claim(thread: Thread, claim: int | None, row: ThreadRow, run: Run | None) -> None:
+    if claim is not None and claim != row.claim:
+        refuse(f"The claim on thread {thread.id!r} has lapsed, ended or been taken over.", run)
+    if claim != row.claim:
+        refuse(f"Thread {thread.id!r} is claimed by another caller.", run, ThreadBusyError)
+
+
+def refuse_slow_clock(thread: Thread, run: Run) -> NoReturn:
+    refuse(_CLOCK.format(thread.id), run)
+
+
+def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
+    thread, run, row = call.address.thread, call.run, survey.row
+    is_disturbed = run is not None and run.token != row.token
+    if run and is_disturbed and run.generation not in (None, row.generation):
+        refuse(f"Thread {thread.id!r} was deleted or rewritten after this run loaded it.", run)
+    check_claim(thread, call.claim, row, run)
+    if run and run.is_guarded and raises_on_conflict:
+        is_root_put = isinstance(call, PutCall) and call.key[0] == ROOT_KEY
+        if is_root_put and call.key[1] < run.loaded_head:
+            refuse_slow_clock(thread, run)
+        if is_disturbed and _meets_rival(call, run, survey):
+            refuse(f"Another run has changed thread {thread.id!r} since this one loaded it.", run)
+    if isinstance(call, PutCall) and _lacks_history(call, survey):
+        raise CheckpointRemovedError(
+            f"Cannot store {call.address}: history that its state is rebuilt from was pruned, "
+            "deleted or lost in a failover. Nothing was stored. Go on from the latest checkpoint."
+        )
+
+
+def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
+    head = survey.row.head_id or ""
+    # A head that is older than the one it loaded means that the database has gone back in time.
+    is_overtaken = head > run.loaded_head and head not in run.put_ids
+    if isinstance(call, WritesCall):
+        return _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
+    if is_overtaken and not run.is_fork:
+        return True
+    if call.parent_key is None:
+        return False
+    replayed = channel_mask(call.replayed)
+    return any(
+        each.channel_mask & replayed for each in _unseen_outputs(run, call.parent_key, survey)
+    )
+
+
+def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtaken: bool) -> bool:
+    if call.key in run.built_on:  # It only comes late: its step is stored already.
+        return False
+    stored = survey.writes.get(call.key, [])
+    task_key, outcome = short_key(call.task.task_id.encode()), call.task.outcome
+    of_task = [each for each in stored if each.task_key == task_key]
+    is_finished = any(each.outcome & OUTPUT for each in of_task)
+    if run.is_fork:
+        # A fork must only not change what another branch's DeltaChannel is rebuilt from.
+        delta_channels = _delta_channels(survey.headers.get(call.key))
+        if is_finished or not call.task.channel_mask & channel_mask(delta_channels):
+            return False
+        is_overtaken &= call.key[1] == run.loaded_head
+    elif is_finished and not outcome & OUTPUT:
+        # It asks again a question that someone else has answered meanwhile.
+        return bool(outcome & RESUMED) and _any_unseen(run, call.key, of_task, RESUMED)
+    if is_overtaken or _any_unseen(run, call.key, of_task, outcome & (OUTPUT | RESUMED)):
+        return True
+    # Of two runs on one step the first to write goes on, unless they answer different questions.
+    has_questions = any(each.outcome & INTERRUPTED for each in stored)
+    return not has_questions and _any_unseen(run, call.key, stored, outcome & OUTPUT)
+
+
+def _any_unseen(run: Run, key: CheckpointKey, calls: Iterable[StoredCall], outcome: int) -> bool:
+    seen = run.seen_writes.get(key, {})
+    return any(each.outcome & outcome and each.stamp not in seen for each in calls)
+
+
+def _unseen_outputs(run: Run, key: CheckpointKey, survey: Survey) -> list[StoredCall]:
+    """Only a task's first output counts, since a slot keeps its first value."""
+    firsts: dict[int, StoredCall] = {}
+    for each in survey.writes.get(key, ()):
+        if each.outcome & OUTPUT:
+            firsts.setdefault(each.task_key, each)
+    return [each for each in firsts.values() if each.stamp not in run.seen_writes.get(key, {})]
+
+
+def _delta_channels(header: Header | None) -> Collection[str]:
+    if header is None:
+        return ()
+    snapshots = [name for name, link in header.manifest.items() if link.is_snapshot]
+    return [*snapshots, *headers.counted_channels(headers.decode_body(header.body)[1])]
+
+
+def _lacks_history(put: PutCall, survey: Survey) -> bool:
+    """A `DeltaChannel` would read short, and with no error, past a gap in its history."""
+    trimmed, run = survey.row.trimmed_channels, put.run
+    parent = survey.headers.get(put.parent_key) if put.parent_key else None
+    # The run found nothing where a prune had been, and began from an empty state.
+    is_unrooted = run and run.is_unrooted and not run.put_ids and put.key[0] == ROOT_KEY
+    is_stub = put.metadata.get("step") == conventions.STUB_STEP
+    if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
+        return True
+    replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}
+    if put.parent_key is None or not replayed:
+        return False
+    if parent is None or not replayed.issubset(
+        replayed if parent.serves is None else parent.serves
+    ):
+        return True
+    return run is not None and bool(
+        survey.lost_channels(run, put.parent_key) & channel_mask(replayed)
+    )

@@ -1,0 +1,108 @@
+"""Puts and pending writes whose values are serialized, and which wait to be stored."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+from ..keys import Address, CheckpointKey, random_token, run_key
+from ..storage import headers, metadata
+from ..storage.pending_writes import TaskWrites
+from ..storage.values import Codec, Value
+from .runs import Run
+
+
+class Call(Struct, kw_only=True):
+    address: Address
+    """The checkpoint that is put, or that the writes hang on."""
+    codec: Codec
+    stamp: int = field(default_factory=random_token)
+    """Stored with the call, so that one which is sent twice is stored once."""
+    run: Run | None = None
+    claim: int | None = None
+    run_key: str | None = None
+    at: datetime | None = None
+    """Set by an import, which brings its own times and is no activity."""
+    is_copy: bool = False
+    """Whether the official saver holds it too, and is the one being read."""
+
+    @property
+    def key(self) -> CheckpointKey:
+        return self.address.ns_key, self.address.checkpoint_id or ""
+
+
+class WritesCall(Call, kw_only=True):
+    task: TaskWrites
+
+    @property
+    def size(self) -> int:
+        return self.task.size
+
+
+class Append(Struct):
+    """What a put adds to one transcript. `check_transcripts.sql` reads all but the values."""
+
+    channel: str
+    id: str
+    base: int
+    head: int
+    parent_id: str | None
+    fork_seq: int | None
+    is_carried: bool
+    message_ids: list[str]
+
+
+class PutCall(Call, kw_only=True):
+    parent_id: str | None
+    body: bytes
+    metadata: dict[str, Any]
+    """In the form that filters search."""
+    has_work: bool
+    predates_v4: bool
+    values: dict[str, Value | None]
+    """None for a value that was left unserialized, because the cached parent holds it."""
+    serialize: Callable[[str], Value] | None = None
+    """Gives such a value after all, should the stored parent not hold it."""
+    carried: Mapping[str, Any] = {}
+    """The versions of the channels that the caller says have not changed."""
+    scalars: Collection[str] = ()
+    """A caller may change one of these and give it no new version, so they are compared."""
+    unvalued: Collection[str] = ()
+    """The channels that may be rebuilt from ancestors' writes."""
+    replayed: Collection[str] = ()
+    """Those of them that are known to be."""
+    appends: Sequence[tuple[Append, list[Value]]] = ()
+
+    @classmethod
+    def of(
+        cls,
+        address: Address,
+        parent_id: str | None,
+        fields: dict[str, Any],
+        given_metadata: dict[str, Any],
+        codec: Codec,
+        **rest: Any,
+    ) -> "PutCall":
+        """Works out all that follows from a checkpoint's fields and metadata."""
+        rest["run_key"] = run_key(given_metadata.get("run_id")) or rest.get("run_key")
+        return cls(
+            address=address,
+            codec=codec,
+            parent_id=parent_id,
+            body=headers.encode_body(fields, given_metadata, codec),
+            metadata=metadata.searchable(given_metadata),
+            predates_v4=headers.predates_v4(fields),
+            **rest,
+        )
+
+    @property
+    def parent_key(self) -> CheckpointKey | None:
+        return None if self.parent_id is None else (self.address.ns_key, self.parent_id)
+
+    @property
+    def size(self) -> int:
+        return sum([len(value.data) for value in self.values.values() if value])
+
+
+AnyCall = PutCall | WritesCall

@@ -1,0 +1,78 @@
+"""What the saver assumes about LangGraph's private names and habits. The tests check each."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from langgraph.checkpoint.base.id import uuid6
+
+# In `configurable`, for a run of a graph and not for `get_state` or `update_state`.
+RUNTIME = "__pregel_runtime"
+# In `configurable`, for whatever a node calls.
+TASK_ID = "__pregel_task_id"
+# In metadata: the `DeltaChannel`s that a checkpoint has no value for.
+COUNTERS = "counters_since_delta_snapshot"
+# LangGraph.js marks a thread with `DeltaChannel`s so, and may not say which they are.
+JS_DELTA_MARK = "delta_writes_versioned"
+# A pending write that only says which node an error came from.
+ERROR_SOURCE = "__error_source_node__"
+# In `versions_seen`, beside the nodes.
+NOT_NODES = ("__interrupt__", "__input__", "__snapshot_bumps__")
+# The channels that start a node. Each but the last ends in the name of that node.
+TRIGGERS = ("branch:to:", "join:", "__start__")
+# The first step of a run with durability="exit" hangs its writes on an empty checkpoint of this
+# step.
+STUB_STEP = -2
+# How the serializer writes the error of a task that its caller cancelled.
+CANCELLED = b"CancelledError("
+
+_TICKS_PER_SECOND = 10_000_000
+
+
+def run_marker(configurable: Mapping[str, Any]) -> Any:
+    """An object that lives as long as one run, and that each of its calls carries. Or None.
+
+    The runtime itself cannot be weakly referenced. Its stream writer is made anew for each run, and
+    most subgraphs share it. Only a runtime that a run has made has a `control`.
+    """
+    runtime: Any = configurable.get(RUNTIME)
+    return runtime.stream_writer if getattr(runtime, "control", None) is not None else None
+
+
+def run_control(configurable: Mapping[str, Any]) -> object:
+    """Shared by a run and all its subgraphs, and by other runs if the application says so."""
+    return configurable[RUNTIME].control
+
+
+def update_marker(config: Mapping[str, Any]) -> object | None:
+    """As `run_marker`, for `update_state`. Its load looks just like that of `get_state`."""
+    return config.get("metadata") if "recursion_limit" in config else None
+
+
+def is_call(namespace: str) -> bool:
+    """Whether it is one call of a subgraph. A `checkpointer=True` subgraph's has no task id."""
+    return ":" in namespace.partition("|")[0]
+
+
+def enclosing(namespace: str) -> list[str]:
+    """The namespace, and then those of the graphs around it."""
+    found = [namespace]
+    while namespace:
+        namespace = namespace.rpartition("|")[0]
+        found.append(namespace)
+    return found
+
+
+def seconds_ahead(checkpoint_id: str) -> float:
+    """How far an id that LangGraph made lies ahead of the ids that this process now makes."""
+    if len(checkpoint_id) != 36 or checkpoint_id[14] != "6":
+        return 0
+    now = uuid6(0, 0).int
+    try:
+        return max(_ticks(UUID(checkpoint_id).int) - _ticks(now), 0) / _TICKS_PER_SECOND
+    except ValueError:
+        return 0
+
+
+def _ticks(uuid: int) -> int:
+    return (uuid >> 80 << 12) | (uuid >> 64 & 0xFFF)

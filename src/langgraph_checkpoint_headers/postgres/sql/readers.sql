@@ -1,0 +1,74 @@
+-- The parts that the functions in `functions/per_partition` are made of. Each reader is one
+-- statement, and so sees one snapshot. Every row that it returns says in `info` what it is.
+--
+-- Rows are fetched through LATERAL sub-selects and never joined in sets: the planner takes a huge
+-- thread for an average one, and such a join can be quadratic.
+
+-- name: in_partition
+thread_key = key AND partition_key = {partition}
+
+-- name: thread_info
+json_build_array('thread', generation, token, seq, head_id, head_has_work, written_id, halted_id,
+                 last_chain, trimmed_channels, CASE WHEN claimed_until > now() THEN claim END)::text
+
+-- name: here
+-- Empty if the thread has just moved. With IS TRUE, no plan looks for it by the partition's index.
+here AS (
+    SELECT {thread_info} AS thread, seq AS calls FROM threads
+    WHERE thread_key = key AND (partition_key = {partition}) IS TRUE
+)
+
+-- name: latest_id
+(SELECT max(checkpoint_id) FROM headers WHERE {in_partition} AND ns_key = ns AND serves IS NULL)
+
+-- name: header_fields
+'header', namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest::text, serves
+
+-- name: links
+-- A header's manifest as rows. A link is a JSON array, and only here is it read by position.
+LATERAL (
+    SELECT channel, (link->>0)::integer AS chain, (link->>1)::integer AS length,
+           link->>2 AS checksum, (link->>3)::bigint AS size, link->>5 = 'true' AS is_snapshot,
+           link->6->>0 AS transcript_id, (link->6->>1)::integer AS transcript_head
+    FROM json_each(manifest) AS listed (channel, link)
+) links
+
+-- name: pending
+-- The pending writes of the checkpoints in `wanted`.
+pending AS (
+    SELECT w.* FROM wanted, LATERAL (
+        SELECT ns_key, checkpoint_id, seq, call_id, channel_mask, group_id, places, data FROM writes
+        WHERE {in_partition} AND ns_key = wanted.ns_key AND checkpoint_id = wanted.checkpoint_id
+        OFFSET 0
+    ) w
+)
+
+-- name: places_of_pending
+SELECT group_id, places[n], places[n + 1] FROM pending, generate_series(1, cardinality(places), 2) n
+
+-- name: pending_rows
+SELECT json_build_array('writes', ns_key, checkpoint_id, seq, call_id, channel_mask, group_id)::text,
+       data
+FROM pending
+
+-- name: needed
+-- The blobs that `linked` names, and their bases, and so on.
+needed (group_id, chain, length) AS (
+    SELECT * FROM linked
+    UNION
+    SELECT needed.group_id, bases[n], bases[n + 1]
+    FROM needed, LATERAL (
+        SELECT bases FROM blobs
+        WHERE {in_partition} AND group_id = needed.group_id AND chain = needed.chain AND position = 0
+        OFFSET 0
+    ) blob, generate_series(1, cardinality(bases), 2) n
+)
+
+-- name: needed_rows
+SELECT json_build_array('blob', group_id, chain, position, bases)::text, data
+FROM (SELECT group_id, chain, max(length) AS length FROM needed GROUP BY 1, 2) longest, LATERAL (
+    SELECT position, bases, data FROM blobs
+    WHERE {in_partition} AND group_id = longest.group_id AND chain = longest.chain
+      AND position < longest.length
+    OFFSET 0
+) blob

@@ -1,0 +1,308 @@
+"""Decides how each new value is stored: as a link to an equal one, as an edit, or whole.
+
+A value is first described as pieces, each of them a range of a stored value or new bytes. The
+stored values that the pieces name become the bases of its blob.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+import xxhash
+from langgraph.checkpoint.serde.base import CipherProtocol
+from msgspec import Struct
+
+from . import edits, envelope
+from .edits import Outline, Splice
+from .groups import BLOB_COST, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
+from .values import Value
+
+# A stored value and a range of it. With None, that many new bytes.
+_Piece = tuple[Recipe | None, int, int]
+
+WORTH_EDITING = 256
+# A pending write of this size is stored as a blob, and a smaller one in its own row.
+WORTH_LINKING = 1_024
+# A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
+_COST_MULTIPLE, _FREE_COST = 2.5, 8_192
+_RECENT_VALUES = 12
+
+
+class Tuning(Struct, frozen=True):
+    """Each blob costs a reader one decryption, so encrypted values are rebuilt from fewer."""
+
+    streak: int
+    """So many edits of one level are summed up in one edit of the next."""
+    worth_borrowing: int
+    """Bytes that are fewer than this are stored again, and not taken from a second base."""
+    worth_keeping_apart: int
+    """The same, in an edit that sums up others."""
+
+
+_IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024, 16_384), Tuning(8, 16_384, 65_536)
+
+
+class _Draft(Struct):
+    """One way to store a value."""
+
+    pieces: list[_Piece]
+    level: int
+    new_bytes: int
+
+
+class Planner:
+    """Plans the blobs of one write. `pack` then does the heavy work, and completes the links."""
+
+    def __init__(
+        self,
+        cipher: CipherProtocol | None,
+        last_chain: int,
+        recent: Iterable[tuple[str, Held]] = (),
+    ) -> None:
+        self.last_chain = last_chain
+        self.recent = list(recent)
+        """The thread's last few large values, newest first, with the names of their channels."""
+        self.tuning = tuning_for(cipher)
+        self.bytes_to_pack = 0
+        self._cipher = cipher
+        self._unpacked: list[tuple[Held, bytes]] = []
+
+    def store(
+        self, group_id: int, name: str, value: Value, nearby: Sequence[tuple[str, Held]]
+    ) -> Held:
+        """`nearby` are values that it may resemble, besides the recent ones."""
+        size = len(value.data)
+        if not size:
+            return Held(group_id, _link(value, Recipe((0, 0), 0, 0)), value)
+        is_large = size >= WORTH_EDITING
+        candidates = [
+            each
+            for each in ((*self.recent, *nearby) if is_large else nearby)
+            if each[1].group_id == group_id
+        ]
+        for _, held in candidates:
+            if held.link.size == size and is_same(held, value):
+                return held
+        self.last_chain -= 1
+        recipe, data = Recipe((self.last_chain, 1), size, BLOB_COST + size), value.data
+        if is_large and (draft := self._best_draft(name, data, candidates)):
+            edited, edit = _as_edit(recipe, draft, data)
+            if len(edit) < 0.75 * size and edited.cost <= _most_cost(size):
+                recipe, data = edited, edit
+        held = Held(group_id, _link(value, recipe), value, recipe)
+        self._unpacked.append((held, data))
+        self.bytes_to_pack += len(data)
+        if is_large:
+            others = [
+                (each_name, each)
+                for each_name, each in self.recent
+                if each.value and (each_name != name or not _is_like(each, recipe))
+            ]
+            self.recent = [(name, held), *others[: _RECENT_VALUES - 1]]
+        return held
+
+    def pack(self) -> list[Blob]:
+        """Compress and encrypt what has been planned since the last call."""
+        blobs = []
+        for held, data in self._unpacked:
+            recipe, value = held.recipe, held.value
+            assert recipe is not None and value is not None
+            stored = envelope.pack(data, self._cipher)
+            recipe.checksum = checksum_of(stored, [base.checksum for base in recipe.bases])
+            held.link = _link(value, recipe)
+            bases = places_as_numbers(base.place for base in recipe.bases)
+            blobs.append(Blob(held.group_id, recipe.place[0], 0, bases or None, stored))
+        self._unpacked, self.bytes_to_pack = [], 0
+        return blobs
+
+    def _best_draft(
+        self, name: str, data: bytes, candidates: list[tuple[str, Held]]
+    ) -> _Draft | None:
+        most = _most_cost(len(data))
+        sources: dict[Recipe, bytes] = {}
+        namesakes: dict[Recipe, bytes] = {}
+        for each_name, held in candidates:
+            recipe = held.recipe
+            if (
+                held.value
+                and recipe
+                and recipe.size >= WORTH_EDITING
+                and max(recipe.cost, recipe.size) <= most
+            ):
+                (namesakes if each_name == name else sources)[recipe] = held.value.data
+
+        def nearest(recipes: Iterable[Recipe]) -> list[Recipe]:
+            return sorted(recipes, key=lambda each: abs(each.size - len(data)))
+
+        bases = nearest(namesakes)[:3] + nearest(r for r in sources if r not in namesakes)[:1]
+        sources |= namesakes
+        best = None
+        for base in bases:
+            if not edits.may_share(sources[base], data) and base is not bases[-1]:
+                continue
+            pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
+            if (pieces := self._borrow(pieces, data, sources)) and any(p[0] for p in pieces):
+                draft = self._sum_up(pieces)
+                best = draft if best is None or draft.new_bytes < best.new_bytes else best
+                if not draft.level and draft.new_bytes < max(
+                    len(data) // 8, self.tuning.worth_borrowing
+                ):
+                    break
+        return best
+
+    def _borrow(
+        self, pieces: list[_Piece], data: bytes, sources: dict[Recipe, bytes]
+    ) -> list[_Piece]:
+        """Replace long runs of new bytes by other values that they repeat."""
+        least = self.tuning.worth_borrowing
+        longest = max([stop - start for source, start, stop in pieces if source is None], default=0)
+        if longest < least:
+            return pieces
+        for source in sorted(sources, key=lambda each: -each.size):
+            # Else a reader would rebuild a large value for the sake of a small part of it.
+            if source.size < least or max(source.cost, source.size) > 3 * longest:
+                continue
+            tried: list[_Piece] = []
+            borrowed = 0
+            for piece, at in zip(pieces, _starts(pieces), strict=False):
+                end = at + piece[2] - piece[1]
+                if piece[0] is not None:
+                    tried.append(piece)
+                    continue
+                for found, start, stop in edits.find_copies(sources[source], data, at, end, least):
+                    tried += (None, 0, found - at), (source, start, stop)
+                    at, borrowed = found + stop - start, borrowed + stop - start
+                tried.append((None, 0, end - at))
+            if 3 * borrowed >= source.cost:
+                pieces = [piece for piece in tried if piece[1] < piece[2]]
+        return pieces
+
+    def _sum_up(self, pieces: list[_Piece]) -> _Draft:
+        """After a streak of edits, skip back over them all, and repeat the bytes that they added.
+
+        So the edits that a reader replays, and the times that a byte is stored, both grow only
+        with the logarithm of a value's history.
+        """
+        base, level = _main_source(pieces), 0
+        while base.bases and base.level == level and base.streak + 1 >= self.tuning.streak:
+            while base.bases and base.level == level:
+                pieces, base = _expand(pieces, base), base.bases[0]
+            level += 1
+        if level:
+            least = self.tuning.worth_keeping_apart
+            pieces = [
+                (source if source is base or stop - start >= least else None, start, stop)
+                for source, start, stop in pieces
+            ]
+        return _Draft(
+            pieces, level, sum([stop - start for source, start, stop in pieces if not source])
+        )
+
+
+def tuning_for(cipher: CipherProtocol | None) -> Tuning:
+    return _IN_CLEAR if cipher is None else _ENCRYPTED
+
+
+def digest_of(value: Value) -> int:
+    return xxhash.xxh3_128_intdigest(value.data)
+
+
+def is_same(held: Held, value: Value) -> bool:
+    if held.value is not None:
+        return held.value == value
+    link = held.link
+    described = link.size, link.tag, link.is_snapshot
+    return described == (
+        len(value.data),
+        value.tag,
+        value.is_snapshot,
+    ) and held.digest == digest_of(value)
+
+
+def _is_like(held: Held, recipe: Recipe) -> bool:
+    """Whether the recipe's value has taken the place of this one, as far as a later edit goes."""
+    return bool(recipe.bases) and recipe.size / 2 < held.link.size < recipe.size * 2
+
+
+def _most_cost(size: int) -> float:
+    return _COST_MULTIPLE * size + _FREE_COST
+
+
+def _link(value: Value, recipe: Recipe) -> Link:
+    return Link(
+        *recipe.place, recipe.checksum, recipe.size, value.tag, value.is_snapshot, value.pointer
+    )
+
+
+def _starts(pieces: list[_Piece]) -> Iterator[int]:
+    """Where each piece starts in the value, and then where the last one ends."""
+    return accumulate([stop - start for _, start, stop in pieces], initial=0)
+
+
+def _main_source(pieces: list[_Piece]) -> Recipe:
+    shares: dict[Recipe, int] = {}
+    for source, start, stop in pieces:
+        if source is not None:
+            shares[source] = shares.get(source, 0) + stop - start
+    return max(shares, key=shares.__getitem__)
+
+
+def _pieces(outline: Outline, bases: Sequence[Recipe]) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    kept_from = 0
+    for start, stop, new in reversed(outline):
+        pieces.append((bases[0], kept_from, start))
+        pieces.append((None, 0, new) if isinstance(new, int) else (bases[new[0]], new[1], new[2]))
+        kept_from = stop
+    pieces.append((bases[0], kept_from, bases[0].size))
+    return [piece for piece in pieces if piece[1] < piece[2]]
+
+
+def _expand(pieces: list[_Piece], recipe: Recipe) -> list[_Piece]:
+    """Put in place of each range of `recipe`'s value the pieces that it was made from."""
+    parts = _pieces(recipe.outline, recipe.bases)
+    starts = list(_starts(parts))
+    expanded = []
+    for piece in pieces:
+        source, start, stop = piece
+        if source is not recipe:
+            expanded.append(piece)
+            continue
+        index = bisect_right(starts, start) - 1
+        while start < stop:
+            part, part_start, _ = parts[index]
+            shift, end = part_start - starts[index], min(stop, starts[index + 1])
+            expanded.append((part, start + shift, end + shift))
+            start, index = end, index + 1
+    return expanded
+
+
+def _as_edit(whole: Recipe, draft: _Draft, data: bytes) -> tuple[Recipe, bytes]:
+    """The pieces as splices of their main source, which a reader can then edit in place."""
+    if draft.new_bytes == len(data):
+        return whole, data
+    main = _main_source(draft.pieces)
+    numbers = {main: 0}
+    splices: list[Splice] = []
+    kept_to = new_from = at = 0
+
+    def close(stop: int) -> None:
+        if new_from < at or kept_to < stop:
+            splices.append((kept_to, stop, data[new_from:at]))
+
+    for source, start, stop in draft.pieces:
+        if source is main and start >= kept_to:
+            close(start)
+            kept_to = stop
+        elif source is not None:
+            close(kept_to)
+            splices.append(
+                (kept_to, kept_to, (numbers.setdefault(source, len(numbers)), start, stop))
+            )
+        at += stop - start
+        new_from = at if source is not None else new_from
+    close(main.size)
+    splices.reverse()
+    edit = edits.encode((draft.level, splices))
+    outline = edits.outline(splices)
+    return Recipe.of_edit(whole.place, whole.size, edit, list(numbers), outline, draft.level), edit

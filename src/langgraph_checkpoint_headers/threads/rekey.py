@@ -1,0 +1,66 @@
+"""Writes all of a thread's state again, under the cipher's current key."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..calls.read_reply import Reading
+from ..calls.scope import Scope
+from ..keys import Address, Thread
+from ..postgres.arguments import Payload, as_json, as_texts
+from ..postgres.database import Transaction
+from ..storage import envelope, headers
+from ..storage.headers import METADATA_WRITES, Header
+from ..storage.values import Codec, Value
+from . import locking, rewrite
+from .locking import Locked
+
+
+async def rekey(
+    scope: Scope, thread: Thread, *, include_clear: bool = False, dry_run: bool = False
+) -> bool:
+    """Return False if the thread was left as it is, because all of it is in clear.
+
+    Such a thread may belong to an application that has no key, and could not read it afterwards.
+    """
+
+    async def attempt(transaction: Transaction) -> bool:
+        locked = await locking.lock(scope, transaction, thread)
+        if locked is None:
+            return True
+        if not include_clear and not (await locked.fetch("is_encrypted"))[0][0]:
+            return False
+        moving = rewrite.Regrouping(locked, partial(_hide_writes, codec=scope.codec))
+        writes = [row async for row in rewrite.linked_writes_of(locked)]
+        await moving.move(await rewrite.headers_of(locked), writes)
+        await locked.fetch("delete_other_groups", as_texts([moving.group_id]))
+        await locked.fetch("unlist_metadata_writes")
+        await _rekey_transcripts(locked)
+        await locked.refresh(last_chain=moving.last_chain)
+        return True
+
+    return await scope.database.transact(attempt, commit=not dry_run)
+
+
+def _hide_writes(
+    header: Header, values: dict[str, Value], codec: Codec
+) -> tuple[Header, dict[str, Value]]:
+    """An import by the first release left nodes' output in the metadata, and so in clear."""
+    metadata = headers.decode_body(header.body)[1]
+    if "writes" not in metadata:
+        return header, values
+    if header.serves is None:
+        values = values | {METADATA_WRITES: codec.dump("writes", metadata["writes"])}
+    return replace(header, body=headers.edit_metadata(header.body, {}, ["writes"])), values
+
+
+async def _rekey_transcripts(locked: Locked) -> None:
+    cipher = locked.scope.codec.cipher
+    for ns_key, name, _, _ in await locked.fetch("transcript_forks"):
+        payload = Payload()
+        with Reading(Address(locked.thread, "", ns_key, None), f"transcript {name!r}"):
+            described = {
+                seq: payload.add(envelope.seal(envelope.unseal(data, cipher), cipher))
+                for seq, data in await locked.fetch("read_entries", ns_key, name)
+            }
+        await locked.fetch("replace_entries", ns_key, name, as_json(described), payload.joined())

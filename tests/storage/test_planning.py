@@ -1,0 +1,98 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from langgraph_checkpoint_headers.storage.groups import Group
+from langgraph_checkpoint_headers.storage.planning import Planner
+from langgraph_checkpoint_headers.storage.values import Value
+from tests.support.checkpoints import encrypting, pages
+
+PAGES = [page.encode() for page in pages(1_500)]
+CIPHERS = pytest.mark.parametrize("cipher", [None, encrypting().cipher], ids=["clear", "encrypted"])
+
+
+class Thread:
+    """Plans values as one writer would, and reads them as a process that has seen none."""
+
+    def __init__(self, cipher=None):
+        self.cipher, self.planner = cipher, Planner(cipher, 0)
+        self.blobs, self.last = {}, {}
+
+    def store(self, name, data):
+        held = self.planner.store(1, name, Value("bytes", data), [*self.last.items()])
+        self.blobs |= {(blob.chain, 1): blob for blob in self.planner.pack()}
+        self.last[name] = held
+        return held.link
+
+    def read(self, *links):
+        group = Group(1, self.cipher)
+        group.blobs = self.blobs
+        group.rebuild(links)
+        return [group.hold(link) for link in links]
+
+    def blobs_of(self, place):
+        return {place}.union(*map(self.blobs_of, self.blobs[place].base_places))
+
+    @property
+    def size(self):
+        return sum(len(blob.data) for blob in self.blobs.values())
+
+
+@CIPHERS
+@given(seed=st.integers(0, 10**6))
+def test_any_value_made_from_earlier_ones_is_rebuilt(cipher, seed):
+    rng, thread = random.Random(seed), Thread(cipher)
+    made, links = [b"".join(PAGES[:20])], []
+    for _ in range(60):
+        last, other, new = (
+            made[-1],
+            rng.choice(made),
+            b"".join(rng.sample(PAGES, rng.choice([1, 1, 20]))),
+        )
+        at = rng.randrange(len(last) + 1)
+        choices = [last + new[:300]] * 12 + [
+            last + new,
+            last[:at] + new + last[at:],
+            last[at:],
+            last + other,
+        ]
+        made.append(
+            rng.choice([*choices, other, other * 3, new, b"<" + last + b">", b""])[:200_000]
+        )
+        links.append(thread.store(rng.choice("aaaaaab"), made[-1]))
+        if rng.random() < 0.1:  # Another worker goes on, from what it has read.
+            names = [*thread.last]
+            thread.last = dict(
+                zip(names, thread.read(*(thread.last[n].link for n in names)), strict=True)
+            )
+            thread.planner.recent = []
+    assert [each.value.data for each in thread.read(*links)] == made[1:]
+    assert thread.read(links[-1])[0].value.data == made[-1]
+
+
+@CIPHERS
+@pytest.mark.parametrize("place", [0, 0.5, 1], ids=["front", "middle", "end"])
+def test_bytes_per_step_and_blobs_per_read_hardly_grow_with_the_history(cipher, place):
+    thread, items, sizes = Thread(cipher), [], []
+    for page in PAGES:
+        items.insert(int(len(items) * place), page)
+        link = thread.store("log", b"".join(items))
+        sizes.append(thread.size if len(items) in (150, 1_500) else 0)
+        assert len(thread.blobs_of(link.place)) < (30 if cipher else 55)
+    assert sizes[-1] / 1_500 < 1.6 * sizes[149] / 150
+
+
+def test_value_that_repeats_another_many_times_costs_next_to_nothing():
+    thread, document = Thread(), random.Random(1).randbytes(3_000_000)
+    thread.store("document", document)
+    sends = b"".join(b"send %d" % number + document for number in range(10))
+    assert thread.read(thread.store("tasks", sends))[0].value.data == sends
+    assert thread.size < 3_001_000
+
+
+def test_small_value_is_no_edit_of_a_large_one():
+    thread = Thread()
+    thread.store("log", b"".join(PAGES))
+    assert len(thread.blobs_of(thread.store("log", b"".join(PAGES[:5])).place)) == 1
