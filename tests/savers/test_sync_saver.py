@@ -176,8 +176,9 @@ AT_EXIT = """
 from langgraph.checkpoint.base import empty_checkpoint
 config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 saver.get_tuple(config)
-saver.scope.database.loop.call_soon_threadsafe(saver.scope.database.leases._pool._holders[0].termina
-te) checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
+database = saver.scope.database
+database.loop.call_soon_threadsafe(database.leases._pool._holders[0].terminate)
+checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
 atexit.register(saver.put, config, checkpoint, {}, {})
 
 class Late:

@@ -43,6 +43,15 @@ _Place = tuple[str | None, int | None, str | None]
 
 
 class CheckpointHeader(Struct, frozen=True):
+    """A checkpoint without its values.
+
+    Attributes:
+        config: Names the checkpoint, for `aget_tuple` or `graph.aget_state`.
+        parent_config: Names the one before it, if that is stored.
+        metadata: As it was put.
+        created_at: When it was first stored, by the server's clock.
+    """
+
     config: RunnableConfig
     parent_config: RunnableConfig | None
     metadata: dict[str, Any]

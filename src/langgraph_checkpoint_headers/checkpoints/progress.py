@@ -24,10 +24,17 @@ _CURSOR = re.compile(r"(\d{1,12})-([0-9a-f]{16})-([0-9a-f]{16})")
 
 
 class Progress(Struct, frozen=True):
+    """What a list channel has gained.
+
+    Attributes:
+        items: The new items, oldest first.
+        cursor: Pass it as `after` to the next call, in any process.
+        reset: Whether the earlier list is no longer a prefix. If so, `items` is the whole list.
+    """
+
     items: list[Any]
     cursor: str
     reset: bool
-    """Whether the earlier list is no longer a prefix. If so, `items` is the whole list."""
 
 
 async def get_progress(

@@ -15,27 +15,34 @@ from ..postgres.arguments import as_texts
 from ..postgres.database import Database, Row, Transaction
 from ..postgres.shrinking import within_timeout
 from ..threads import locking
-from ..threads.directory import STATUSES
 from . import partitions
 
 _FINISHED = ["done", "error"]
+_UNCLAIMED = [*_FINISHED, "interrupted", "pending", "abandoned"]
 _DELETES_PER_TRANSACTION = 25
 _FORGOTTEN_PER_TRANSACTION = 5_000
 
 
 class MaintenanceReport(Struct):
-    """What was done, or in a dry run would be. A partition is named by when it began."""
+    """What was done, or in a dry run would be. A partition is named by when it began.
+
+    Attributes:
+        expired: The ids of the threads that expired.
+        expired_by_tenant: The same by tenant, with None for the threads that have none.
+        spared: How many idle threads stay, because they are unfinished or claimed.
+        moved: How many threads were moved out of old partitions.
+        created: The partitions that were made.
+        dropped: The partitions that were dropped.
+        postponed: Those that a long transaction kept from being dropped. The next call tries again.
+    """
 
     expired: list[str] = []
-    """The ids of the threads that expired."""
     expired_by_tenant: dict[str | None, list[str]] = {}
     spared: int = 0
-    """How many idle threads stay, because they are interrupted or pending."""
     moved: int = 0
     created: list[datetime] = []
     dropped: list[datetime] = []
     postponed: list[datetime] = []
-    """Partitions that a long transaction kept from being dropped. The next call tries again."""
 
 
 async def maintain(
@@ -74,7 +81,7 @@ async def maintain(
 
     expired: list[Row] = []
     if idle_since is not None:
-        statuses: list[str] = [*STATUSES] if include_unfinished else _FINISHED
+        statuses: list[str] = _UNCLAIMED if include_unfinished else _FINISHED
         if closed and not dry_run:
             expired += await _forget(database, closed, idle_since, statuses)
         async for page in locking.scan(database, None if is_root else scope.tenant, idle_since):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from functools import partial
 from itertools import groupby
+from typing import Literal
 
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
@@ -15,6 +16,7 @@ from ..threads.locking import Locked, Removed
 from . import candidates, remove
 from .candidates import Outline
 
+Strategy = Literal["keep_latest", "delete", "delete_all"]
 DELETE_STRATEGIES = ("delete", "delete_all")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Self, Unpack
 
 import asyncpg
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -14,6 +14,7 @@ from ..postgres.database import DEFAULT_DEADLINE, Database
 from ..postgres.schema import DEFAULT as DEFAULT_SCHEMA
 from .base import BaseHeaderSaver
 from .opening import must_be_entered
+from .options import PoolOptions
 
 
 class AsyncHeaderSaver(BaseHeaderSaver):
@@ -29,7 +30,18 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         retry_deadline: float = DEFAULT_DEADLINE,
         cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
-        """Use the application's own pool, on the event loop that runs now or first uses this."""
+        """Use the application's own pool, on the event loop that runs now or first uses this.
+
+        Args:
+            pool: An asyncpg pool. `from_conn_string` makes one for you.
+            serde: The serializer, such as an `EncryptedSerializer`. The default is LangGraph's.
+            schema: The PostgreSQL schema that holds the tables.
+            on_conflict: With "raise", a run that another has overtaken gets a
+                `ThreadConflictError`. With "fork" both go on, and one's turn drops out of the
+                state.
+            retry_deadline: For how many seconds a call is retried while the database is away.
+            cache_bytes: The cap on what is kept of recent checkpoints. It changes only the speed.
+        """
         super().__init__(serde)
         self._own = Shared(Database(pool, schema, retry_deadline), cache_bytes, on_conflict)
 
@@ -50,10 +62,18 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         retry_deadline: float = DEFAULT_DEADLINE,
         cache_bytes: int = DEFAULT_BYTES,
         min_size: int = 1,
-        **pool_options: Any,
+        **pool_options: Unpack[PoolOptions],
     ) -> AsyncGenerator[Self, None]:
-        """Open a saver on a pool of its own. `pool_options` go to `asyncpg.create_pool`."""
-        async with open_pool(conn_string, min_size, pool_options) as pool:
+        """Open a saver on a pool of its own, for the length of an `async with` block.
+
+        Args:
+            conn_string: A PostgreSQL URL, or libpq's `key=value` pairs.
+            min_size: How many connections are opened at the start.
+            pool_options: They go to `asyncpg.create_pool`, such as `max_size`, which is 10.
+
+        The other options are those of `AsyncHeaderSaver` itself.
+        """
+        async with open_pool(conn_string, min_size, dict(pool_options)) as pool:
             saver = cls(
                 pool,
                 serde=serde,

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -18,6 +18,7 @@ from ..errors import InputTypeError, UsageError
 from .async_saver import AsyncHeaderSaver
 from .base import BaseHeaderSaver
 from .opening import must_be_entered
+from .options import SaverOptions
 from .sync_bridge import blocking, check_interpreter_runs, from_any_loop, iterator_from_any_loop
 
 T = TypeVar("T")
@@ -117,25 +118,33 @@ def _refuse_gevent() -> None:
 
 
 class HeaderSaver(BaseHeaderSaver):
-    """Safe to share between threads and event loops, and to inherit through a fork.
+    """The saver for sync programs. Threads, event loops and forked workers may share it.
 
     It has the async methods too. If it is never closed, it disconnects when it is collected.
     """
 
     def __init__(
-        self, conn_string: str, *, serde: SerializerProtocol | None = None, **options: Any
+        self,
+        conn_string: str,
+        *,
+        serde: SerializerProtocol | None = None,
+        **options: Unpack[SaverOptions],
     ) -> None:
         """Connect on first use. The options are those of `AsyncHeaderSaver.from_conn_string`."""
         if not isinstance(conn_string, str):
             raise InputTypeError("HeaderSaver takes a URL: use HeaderSaver.from_conn_string(url).")
         super().__init__(serde)
-        self._hosts = _Hosts(conn_string, options)
+        self._hosts = _Hosts(conn_string, dict(options))
 
     @classmethod
     @must_be_entered
     @contextmanager
     def from_conn_string(
-        cls, conn_string: str, *, serde: SerializerProtocol | None = None, **options: Any
+        cls,
+        conn_string: str,
+        *,
+        serde: SerializerProtocol | None = None,
+        **options: Unpack[SaverOptions],
     ) -> Generator[Self, None, None]:
         """Connect now, and close at the end of the `with` block."""
         saver = cls(conn_string, serde=serde, **options)
@@ -159,7 +168,7 @@ class HeaderSaver(BaseHeaderSaver):
 
 
 # Every async method is passed to the private loop, so that none has to be written twice.
-for _name, _method in vars(BaseHeaderSaver).items():
+for _name, _method in inspect.getmembers(BaseHeaderSaver, inspect.isfunction):
     if inspect.iscoroutinefunction(_method):
         setattr(HeaderSaver, _name, from_any_loop(_method))
     elif _name.startswith("alist"):

@@ -25,6 +25,8 @@ _CURSOR = re.compile(r"(-?\d{1,17})_([0-9a-f]{32})")
 
 
 class ThreadSummary(Struct, frozen=True):
+    """A thread, as `alist_threads` lists it."""
+
     thread_id: str
     status: Status
     metadata: dict[str, Any]

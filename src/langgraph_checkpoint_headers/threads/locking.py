@@ -23,7 +23,13 @@ _DELETES_PER_STATEMENT = 200
 
 
 class Removed(Struct, frozen=True, array_like=True):
-    """What a prune removed, or in a dry run would remove."""
+    """What a prune or a delete removed, or in a dry run would remove.
+
+    Attributes:
+        checkpoints: How many checkpoints went.
+        writes: How many pending writes went.
+        bytes: Their size as stored, without indexes.
+    """
 
     checkpoints: int = 0
     writes: int = 0

@@ -1,0 +1,106 @@
+"""The methods with which an application finds threads and looks inside them."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from ..checkpoints import listing, progress
+from ..checkpoints.channels import get_channels
+from ..checkpoints.listing import CheckpointHeader, Query
+from ..checkpoints.progress import Progress
+from ..threads import copying, directory
+from ..threads.directory import Status, ThreadSummary
+from .core import SaverCore
+from .sync_bridge import blocking, blocking_iterator
+
+
+class Browsing(SaverCore):
+    async def aget_channels(
+        self,
+        config: RunnableConfig,
+        names: Iterable[str],
+        *,
+        channels: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The values of some channels, without the absent ones. The rest is not fetched.
+
+        Args:
+            config: Names the thread, and may name a checkpoint. The default is the latest.
+            names: The channels to read.
+            channels: `graph.channels`. A `DeltaChannel` can be rebuilt only with it.
+        """
+        return await get_channels(self.scope, self, self.scope.address(config), names, channels)
+
+    async def aget_progress(
+        self,
+        config: RunnableConfig,
+        name: str,
+        *,
+        after: str | None = None,
+        channels: Mapping[str, Any] | None = None,
+    ) -> Progress:
+        """The items that a list channel has gained. It is cheap to poll while nothing changes.
+
+        Args:
+            config: Names the thread. A `checkpoint_ns` that is a node's name means its latest call.
+            name: The channel.
+            after: The `.cursor` of the last call. With None, every item comes.
+            channels: `graph.channels`. A `DeltaChannel` can be rebuilt only with it.
+        """
+        scope = self.scope
+        return await progress.get_progress(
+            scope, self, scope.address(config), name, after, channels
+        )
+
+    def alist_headers(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointHeader]:
+        """What `alist` would list with the same arguments, without any values."""
+        return listing.list_headers(self.scope, Query(config, filter, before, limit))
+
+    def alist_threads(
+        self,
+        *,
+        status: Status | None = None,
+        filter: dict[str, Any] | None = None,
+        idle_for: timedelta | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> AsyncIterator[ThreadSummary]:
+        """Threads, most recently active first.
+
+        Args:
+            status: Only those with this status.
+            filter: Only those whose metadata contains this. It sees that of all their runs.
+            idle_for: Only those that have had no put or pending write for this long.
+            limit: At most so many.
+            after: The `.cursor` of a listed thread, to go on from there.
+        """
+        return directory.list_threads(self.scope, status, filter, idle_for, limit, after)
+
+    def alist_tenants(self) -> AsyncIterator[str]:
+        """The names of the tenants that have a thread, in order. A tenant's saver sees its own."""
+        return directory.list_tenants(self.scope)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread whole. Raises `ThreadExistsError` if the target holds anything.
+
+        The copy stands alone: it belongs to none of the source's runs, so `adelete_for_runs`
+        leaves it whole.
+        """
+        scope = self.scope
+        await copying.copy(scope, scope.thread(source_thread_id), scope.thread(target_thread_id))
+
+    get_channels = blocking(aget_channels)
+    get_progress = blocking(aget_progress)
+    list_headers = blocking_iterator(alist_headers)
+    list_threads = blocking_iterator(alist_threads)
+    list_tenants = blocking_iterator(alist_tenants)
+    copy_thread = blocking(acopy_thread)
