@@ -1,10 +1,11 @@
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from langgraph.types import Command
 
 from langgraph_checkpoint_headers import InvalidInputError
+from langgraph_checkpoint_headers.threads.directory import STATUSES
 from tests.support import graphs
 from tests.support.checkpoints import age, listed, on, put
 from tests.support.graphs import echo, thread, turns
@@ -49,3 +50,32 @@ async def test_filter_sees_the_metadata_of_every_run_also_after_a_prune(saver):
     await saver.aprune(["t"])
     assert await names(saver, filter={"user_id": "u1", "plan": "paid"}) == ["t"]
     assert await names(saver, filter={"plan": "free"}) == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "seconds_left", "shown"),
+    [
+        ("done", 60, "running"),
+        ("interrupted", 60, "running"),
+        ("pending", -1, "abandoned"),
+        ("error", -1, "abandoned"),
+        ("interrupted", -1, "interrupted"),
+        ("done", -1, "done"),
+    ],
+)
+async def test_claimed_thread_is_listed_under_one_status(saver, sql, stored, seconds_left, shown):
+    await put(saver, on("t"), {})
+    await sql.execute(
+        "UPDATE threads SET status = $1, claim = 1, claimed_until = $2",
+        stored,
+        datetime.now(UTC) + timedelta(seconds=seconds_left),
+    )
+    assert [each.status async for each in saver.alist_threads()] == [shown]
+    assert [status for status in STATUSES if await names(saver, status=status)] == [shown]
+
+
+async def test_row_that_holds_nothing_is_not_listed(saver, sql):
+    await put(saver.for_tenant("acme"), on("t"), {})
+    await sql.execute("UPDATE threads SET seq = 0")
+    assert await names(saver.for_tenant("acme")) == []
+    assert await listed(saver.alist_tenants()) == []

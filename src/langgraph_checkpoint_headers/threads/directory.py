@@ -15,7 +15,7 @@ from ..keys import NO_TENANT
 from ..limits import check_duration
 from ..storage import metadata
 
-Status = Literal["interrupted", "error", "pending", "done"]
+Status = Literal["interrupted", "error", "pending", "done", "running", "abandoned"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _THREADS_PER_PAGE = 500

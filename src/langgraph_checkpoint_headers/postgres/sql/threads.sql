@@ -54,11 +54,11 @@ WHERE is_idle OR is_last ORDER BY thread_key
 -- name: tenants_after
 -- Looks at $2 threads, so the next call skips the rest of a large tenant's.
 SELECT DISTINCT tenant
-FROM (SELECT tenant FROM {schema}.threads WHERE tenant > $1 ORDER BY tenant LIMIT $2) page
+FROM (SELECT tenant FROM {schema}.threads WHERE tenant > $1 AND seq > 0 ORDER BY tenant LIMIT $2) page
 ORDER BY tenant
 
 -- name: find_tenant
-SELECT tenant FROM {schema}.threads WHERE tenant = $1 LIMIT 1
+SELECT tenant FROM {schema}.threads WHERE tenant = $1 AND seq > 0 LIMIT 1
 
 -- name: delete_threads
 SELECT key, {schema}.delete_thread(key::uuid, $2, $3, {saver}) FROM unnest($1::text[]) key
@@ -116,24 +116,31 @@ WHERE thread_key = $1
 SELECT now() - $1::interval
 
 -- name: listed_thread
-SELECT thread_key, thread_id, status, metadata::text, created_at, updated_at FROM {schema}.threads
-WHERE tenant = $1 AND metadata IS NOT NULL
+SELECT thread_key, thread_id, {shown_status} AS status, metadata::text, created_at, updated_at
+FROM {schema}.threads
+WHERE tenant = $1 AND seq > 0 AND metadata IS NOT NULL
   AND ($3::text IS NULL OR (metadata @> $3::text::jsonb AND metadata <> '{}'))
   AND ($4::timestamptz IS NULL
        OR (active_minute <= $6::bigint AND (updated_at, thread_key) < ($4, $5::uuid)))
+
+-- name: unclaimed_thread
+{listed_thread} AND claim IS NULL
 
 -- name: most_recent
 ORDER BY active_minute DESC, updated_at DESC, thread_key DESC LIMIT $7
 
 -- name: list_threads
 -- The index is ordered within each status, so take the first of each and merge them.
-({listed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
+({unclaimed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
 UNION ALL
-({listed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
+({unclaimed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
 UNION ALL
-({listed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
+({unclaimed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
 UNION ALL
-({listed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
+({unclaimed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
+UNION ALL
+-- Claimed threads are few, and have an index of their own.
+({listed_thread} AND claim IS NOT NULL AND {shown_status} = ANY ($2::text[]))
 ORDER BY updated_at DESC, thread_key DESC LIMIT $7
 
 -- name: latest_call
