@@ -1,14 +1,16 @@
 import asyncio
 import re
 
+import asyncpg
 import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, DatabaseError
 from langgraph_checkpoint_headers.maintenance import citus
-from langgraph_checkpoint_headers.postgres.schema import REVISION
-from tests.support import graphs
+from langgraph_checkpoint_headers.postgres.schema import REVISION, VERSION_TABLE
+from tests.support import graphs, released
 from tests.support.checkpoints import TABLES, grow, on, pages, put, values
 from tests.support.commands import ROOT, alembic, as_json, command
+from tests.support.databases import psql
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
 from tests.support.partitions import only_partition_began
 
@@ -39,12 +41,44 @@ async def test_filled_schema_is_distributed_under_a_running_agent(url, empty_sch
     assert as_json(command(url, empty_schema, "verify", "--json"))["threads"] == 2
 
 
-@pytest.mark.citus
-async def test_tables_are_colocated(sql):
-    groups = await sql.fetch(
-        "SELECT colocationid FROM pg_dist_partition WHERE logicalrelid::text = ANY ($1)", TABLES
+async def assert_spread(sql):
+    """Every table and function has reached the workers, and a thread's rows lie together."""
+    groups = dict(await sql.fetch("SELECT logicalrelid::text, colocationid FROM pg_dist_partition"))
+    listed = await sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+    assert {name for [name] in listed} - groups.keys() == {VERSION_TABLE}
+    assert len({groups.get("shared_threads", groups["threads"]), *map(groups.get, TABLES)}) == 1
+    delegated = await sql.fetch(
+        """SELECT proname::text, objid IS NOT NULL, distribution_argument_index IS NOT NULL
+           FROM pg_proc p LEFT JOIN pg_dist_object ON objid = p.oid
+           WHERE pronamespace = current_schema()::regnamespace"""
     )
-    assert len(groups) == len(TABLES) and len(set(groups)) == 1
+    assert [name for name, is_copied, _ in delegated if not is_copied] == []
+    assert {name for name, _, is_delegated in delegated if is_delegated} == {"read", "write"}
+
+
+@pytest.mark.citus
+async def test_everything_is_distributed_and_colocated(sql):
+    await assert_spread(sql)
+
+
+@pytest.mark.citus
+async def test_schema_that_the_release_distributed_goes_up_and_down(url, empty_schema):
+    released.command(url, empty_schema, "upgrade")
+    released.command(url, empty_schema, "distribute")
+    released.chat(url, empty_schema, turns=2)
+    sql = await asyncpg.connect(url, server_settings={"search_path": empty_schema})
+    for direction in (["upgrade"], ["downgrade", "0001"]):
+        as_json(command(url, empty_schema, *direction, "--json"))
+        await assert_spread(sql)
+    released.chat(url, empty_schema, turns=1, first=2)
+    psql(url, command("", empty_schema, "upgrade", "--sql", "--from", "0001").stdout)
+    await assert_spread(sql)
+    async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
+        await only_partition_began(saver, days_ago=1)
+        assert (await turns(echo(saver), 1, thread(), 3))["log"] == log_of(4)
+        await saver.adelete_thread("t")
+    await assert_spread(sql)
+    await sql.close()
 
 
 @pytest.mark.citus
@@ -113,25 +147,20 @@ async def test_worker_is_added_and_shards_rebalanced_under_running_agents(saver,
 
 
 LATER_REVISION = """
-from langgraph_checkpoint_headers.migrations.environment import execute, execute_file
-from pathlib import Path
+from langgraph_checkpoint_headers.migrations.environment import execute
 
 revision, down_revision = "9999", {head!r}
 
 def upgrade():
     execute("ALTER TABLE headers ADD note text")
     execute("ALTER TABLE threads ADD note text")
-    for name in ("write", "read_checkpoint_0"):
-        text = Path({functions!r}, name + ".sql").read_text()
-        execute(text.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
-    execute("SELECT specialize_functions(partition_key) FROM partitions")
 """
 
 
 async def test_later_revision_and_new_partitions_keep_working(url, schema, saver, other, tmp_path):
     """On a cluster too, when the suite is given one."""
     versions = ROOT / "src/langgraph_checkpoint_headers/migrations/versions"
-    later = LATER_REVISION.format(head=REVISION, functions=str(versions / "0001"))
+    later = LATER_REVISION.format(head=REVISION)
     (tmp_path / "9999_later.py").write_text(later)
     (tmp_path / "alembic.ini").write_text(
         (ROOT / "alembic.ini")

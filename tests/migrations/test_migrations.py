@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import subprocess
 import sys
 
@@ -6,10 +7,11 @@ import asyncpg
 import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, SchemaError
-from langgraph_checkpoint_headers.migrations import environment
+from langgraph_checkpoint_headers.migrations.scripts import History
 from langgraph_checkpoint_headers.postgres import schema as schemas
 from tests.support.checkpoints import on, put, values
-from tests.support.commands import alembic
+from tests.support.commands import ROOT, alembic, as_json, command
+from tests.support.databases import own_database
 
 OBJECTS = """
     SELECT relname::text FROM pg_class WHERE relnamespace = $1::text::regnamespace
@@ -34,9 +36,7 @@ async def test_alembic_upgrades_and_downgrades_only_when_told_to_discard(url, em
     assert await works(url, empty_schema)
     assert alembic(url, empty_schema, "-x", "discard=true", "downgrade", "base").returncode == 0
     connection = await asyncpg.connect(url)
-    assert [row[0] for row in await connection.fetch(OBJECTS, empty_schema)] == [
-        schemas.VERSION_TABLE
-    ]
+    assert await connection.fetch(OBJECTS, empty_schema) == []
     await connection.close()
     assert alembic(url, empty_schema, "upgrade", "head").returncode == 0
     assert alembic(url, empty_schema, "downgrade", "base").returncode == 0
@@ -122,8 +122,73 @@ async def test_older_schema_is_refused_and_a_newer_one_unless_it_says_so(url, sc
         await works(url, schema)
 
 
+async def test_alembic_current_changes_nothing(url, empty_schema):
+    assert alembic(url, empty_schema, "current").stdout == ""
+    connection = await asyncpg.connect(url)
+    assert await connection.fetchval("SELECT to_regnamespace($1)", empty_schema) is None
+    await connection.close()
+    assert alembic(url, empty_schema, "upgrade", "+1").returncode == 0
+    assert alembic(url, empty_schema, "current").stdout.split() == ["0001"]
+
+
+def test_alembic_revision_takes_the_next_number_and_needs_no_database(tmp_path):
+    versions = "src/langgraph_checkpoint_headers/migrations/versions"
+    for folder in ("alembic", versions):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    done = alembic("", "any", "-c", shutil.copy(ROOT / "alembic.ini", tmp_path), "revision", "-mx")
+    assert done.returncode == 0, done.stdout + done.stderr
+    number = f"{int(schemas.REVISION) + 1:04}"
+    text = (tmp_path / versions / f"{number}_x.py").read_text()
+    assert f'revision = "{number}"\ndown_revision = "{schemas.REVISION}"' in text
+
+
+async def test_upgrade_with_nothing_to_do_does_not_wait_for_a_backup(url, schema, sql):
+    async with sql.transaction():
+        await sql.execute("LOCK settings, threads, blobs IN ACCESS SHARE MODE")  # As pg_dump does.
+        async with asyncio.timeout(60):
+            done = await asyncio.to_thread(alembic, url, schema, "upgrade", "head")
+    assert done.returncode == 0
+
+
+async def test_downgrade_command_discards_only_when_told_to(url, schema):
+    assert await works(url, schema)
+    refused = command(url, schema, "downgrade", "base")
+    assert refused.returncode == 3 and "--discard" in refused.stderr
+    for mistake in (["0001", "--discard"], ["7"]):
+        assert command(url, schema, "downgrade", *mistake).returncode == 2
+    assert await works(url, schema)
+    done = as_json(command(url, schema, "downgrade", "base", "--discard", "--json"))
+    assert (done["before"], done["revision"]) == (schemas.REVISION, None)
+    assert as_json(command(url, schema, "downgrade", "0001", "--json"))["revision"] is None
+    assert as_json(command(url, schema, "upgrade", "--json"))["before"] is None
+
+
+async def test_script_for_another_revision_is_refused(url, schema, sql):
+    for start in ([], ["--from", "0001"]):
+        with pytest.raises(asyncpg.PostgresError, match=f"--from {schemas.REVISION}"):
+            await sql.execute(command("", schema, "upgrade", "--sql", *start).stdout)
+        await sql.execute("ROLLBACK")
+    assert await works(url, schema)
+
+
+@pytest.mark.single_server
+async def test_first_install_refuses_latin1_and_takes_sql_ascii(url):
+    async with own_database(url, "ENCODING LATIN1 TEMPLATE template0 LOCALE 'C'") as latin1:
+        async with AsyncHeaderSaver.from_conn_string(latin1) as saver:
+            with pytest.raises(SchemaError, match=r"LATIN1.*UTF8"):
+                await saver.setup()
+        assert "UTF8" in alembic(latin1, "any", "upgrade", "head").stdout
+    async with own_database(url, "ENCODING SQL_ASCII TEMPLATE template0 LOCALE 'C'") as untyped:
+        async with AsyncHeaderSaver.from_conn_string(untyped) as saver:
+            await saver.setup()
+            await put(saver, on("日本"), {"n": "語"}, {"title": "語"})
+            [found] = [each async for each in saver.alist_threads(filter={"title": "語"})]
+            assert found.thread_id == "日本"
+        assert await works(untyped, schemas.DEFAULT)
+
+
 def test_saver_asks_for_the_newest_revision():
-    assert environment.revisions()[0] == schemas.REVISION
+    assert History().head == schemas.REVISION
 
 
 def test_import_loads_neither_alembic_nor_the_command_line():

@@ -10,7 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
-from langgraph_checkpoint_headers.migrations import environment
+from langgraph_checkpoint_headers.migrations.scripts import History
 from tests.released import FIXTURES, SCHEMA, read_everything
 from tests.support import graphs
 from tests.support.checkpoints import encrypting
@@ -42,7 +42,7 @@ def test_wheel_built_from_the_sdist_migrates_and_runs_the_demo(url, empty_schema
     shutil.rmtree(tmp_path / ".venv")
 
 
-@pytest.mark.parametrize("revision", environment.revisions())
+@pytest.mark.parametrize("revision", History().revisions)
 async def test_what_a_release_stored_upgrades_reads_and_goes_on(url, revision):
     def unpacked(suffix):
         return gzip.decompress((FIXTURES / f"release_{revision}.{suffix}.gz").read_bytes()).decode()

@@ -1,9 +1,9 @@
 """The `checkpoint-headers` command."""
 
-from . import demonstrating, inspecting, monitoring, moving, operating
+from . import demonstrating, deploying, inspecting, monitoring, moving, operating
 from .app import app
 
-__all__ = ["demonstrating", "inspecting", "main", "monitoring", "moving", "operating"]
+__all__ = ["demonstrating", "deploying", "inspecting", "main", "monitoring", "moving", "operating"]
 
 
 def main() -> None:

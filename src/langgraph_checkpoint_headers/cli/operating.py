@@ -1,8 +1,7 @@
-"""The commands that keep a database in order."""
+"""The commands that work through many threads: maintain, prune, verify and rekey."""
 
 from collections import Counter
 from datetime import timedelta
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,48 +10,15 @@ from msgspec.structs import asdict
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import Thread
-from ..maintenance import citus
-from ..postgres import schema
 from ..prune import policy
 from ..threads import directory
 from ..threads import rekey as rekeying
 from ..threads import verify as verifying
 from ..threads.locking import Removed
-from .app import DryRun, Invocation, Json, Schema, Url, app, command, invoke, reporting_errors
+from .app import DryRun, Invocation, command
 from .arguments import duration_option
 from .output import size
 from .sweeping import Sweep
-
-
-@app.command()
-def upgrade(
-    sql: Annotated[bool, typer.Option("--sql", help="Print the SQL, and run nothing.")] = False,
-    current: Annotated[
-        str | None, typer.Option("--from", help="With --sql: the database's revision.")
-    ] = None,
-    url: Url = None,
-    schema: Schema = schema.DEFAULT,
-    as_json: Json = False,
-) -> None:
-    """Create the schema, or migrate it to this release."""
-    if not sql:
-        invoke(_upgrade, url, schema, as_json)
-        return
-    from ..migrations import environment  # Alembic is slow to load.
-
-    with reporting_errors():
-        print(environment.upgrade_script(schema, current))
-
-
-async def _upgrade(invocation: Invocation) -> None:
-    database = invocation.saver.scope.database
-    inspect = partial(schema.inspect, name=database.schema)
-    before = (await database.transact(inspect, needs_schema=False)).revision
-    await invocation.saver.setup()
-    after = (await database.transact(inspect)).revision
-    invocation.output.data({"schema": database.schema, "before": before, "revision": after})
-    state = "was already at" if before == after else "is now at"
-    invocation.output.line(f"Schema {database.schema} {state} revision {after}.")
 
 
 @command("maintain", without=("serde",))
@@ -174,11 +140,3 @@ async def rekey(
             "dry_run": dry_run,
         }
     )
-
-
-@command("distribute", without=("tenant", "serde"))
-async def distribute(invocation: Invocation) -> None:
-    """Spread the schema over the workers of a Citus cluster."""
-    is_new = await citus.distribute(invocation.saver.scope.database)
-    invocation.output.data({"changed": is_new})
-    invocation.output.line(f"The schema {'is now' if is_new else 'was already'} distributed.")

@@ -1,83 +1,59 @@
-"""Runs the revisions: online for the `alembic` command, and as a script for everything else."""
+"""What the `alembic` command runs in a clone of this repository."""
 
 import asyncio
 import io
+import logging
 import os
-import re
-import threading
-from pathlib import Path
+from typing import Any
 
 from alembic import command, context
-from alembic.config import Config
-from alembic.script import ScriptDirectory
 from alembic.util import CommandError
-from sqlalchemy import Connection, NullPool, text
+from sqlalchemy import Connection, NullPool
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from ..errors import HeaderSaverError, InvalidInputError
-from ..postgres import functions, schema
+from ..errors import HeaderSaverError
+from ..postgres import schema
 from ..postgres.connection import connect_once
 from ..postgres.conninfo import Target
+from .runner import Runner, schema_name
+from .scripts import History, execute, execute_file
 
-# Alembic keeps the running migration in module globals.
-_alembic_lock = threading.Lock()
-_STATEMENT_END = re.compile(r";\n(?=\n\S|\Z)")
+__all__ = ["execute", "execute_file", "run"]  # Revisions import the first two from here.
+
+_DIALECT = "postgresql+asyncpg://"
+
+logger = logging.getLogger("alembic")
 
 
 def run() -> None:
     """Do what Alembic asks of an env.py."""
-    name = (
-        context.config.attributes.get("schema")
-        or context.get_x_argument(as_dictionary=True).get("schema")
-        or os.environ.get(schema.ENVIRONMENT_VARIABLE)
-        or schema.DEFAULT
-    )
+    name = schema_name(context.get_x_argument(as_dictionary=True).get("schema"))
     try:
-        if context.is_offline_mode():
-            _migrate(None, schema.quote(name))
+        schema.quote(name)
+        if getattr(context.config.cmd_opts, "cmd", [None])[0] is command.revision:
+            _number_new_revision()
+        elif context.is_offline_mode():
+            _migrate(None, name)
         else:
-            asyncio.run(_migrate_online(schema.quote(name)))
+            asyncio.run(_migrate_online(name))
     except HeaderSaverError as error:
         raise CommandError(str(error)) from None
 
 
-def upgrade_script(name: str, current: str | None, *, in_transaction: bool = False) -> str:
-    """The SQL that takes schema `name` from revision `current` to the latest."""
-    schema.quote(name)
-    if current is not None and current not in revisions():
-        raise InvalidInputError(f"This release knows no revision {current!r}.")
-    script = io.StringIO()
-    config = _config(script)
-    config.attributes.update(schema=name, in_transaction=in_transaction)
-    with _alembic_lock:
-        command.upgrade(config, f"{current}:head" if current else "head", sql=True)
-    return script.getvalue()
+def _number_new_revision() -> None:
+    """The saver tells the newer of two revisions by its number, where Alembic's ids are random."""
+
+    def number(_context: object, _heads: object, scripts: list[Any]) -> None:
+        scripts[0].rev_id = f"{int(History(context.script).head) + 1:04}"
+
+    context.configure(
+        url=_DIALECT, as_sql=True, output_buffer=io.StringIO(), process_revision_directives=number
+    )
+    context.run_migrations()
 
 
-def revisions() -> list[str]:
-    """Newest first."""
-    return [each.revision for each in ScriptDirectory.from_config(_config()).walk_revisions()]
-
-
-def execute(statement: str) -> None:
-    context.execute(text(statement.replace(":", r"\:")))
-
-
-def execute_file(path: Path) -> None:
-    """Run a file whose statements are set apart by a blank line."""
-    for statement in _STATEMENT_END.split(path.read_text(encoding="utf-8")):
-        if statement.strip():
-            execute(statement.strip())
-
-
-def _config(output: io.StringIO | None = None) -> Config:
-    config = Config(output_buffer=output)
-    config.set_main_option("script_location", "langgraph_checkpoint_headers:migrations")
-    return config
-
-
-async def _migrate_online(quoted: str) -> None:
+async def _migrate_online(name: str) -> None:
     url = os.environ.get("DATABASE_URL")
     if not url:
         raise CommandError("Set DATABASE_URL, such as postgresql://user:password@host/database.")
@@ -87,7 +63,7 @@ async def _migrate_online(quoted: str) -> None:
         return connection
 
     engine: AsyncEngine = create_async_engine(
-        "postgresql+asyncpg://",
+        _DIALECT,
         poolclass=NullPool,
         # Unnamed statements, since a pooler keeps no others.
         creator=lambda: engine.dialect.loaded_dbapi.connect(
@@ -99,42 +75,25 @@ async def _migrate_online(quoted: str) -> None:
     )
     try:
         async with engine.begin() as transaction:
-            await transaction.run_sync(_migrate, quoted)
+            await transaction.run_sync(_migrate, name)
     except DBAPIError as error:
         raise CommandError(str(error.orig)) from None
 
 
-def _migrate(connection: Connection | None, quoted: str) -> None:
-    context.configure(
-        connection=connection,
-        url="postgresql+asyncpg://",
-        version_table=schema.VERSION_TABLE,
-        transactional_ddl=not context.config.attributes.get("in_transaction"),
-        literal_binds=connection is None,
-    )
+def _migrate(connection: Connection | None, name: str) -> None:
+    context.configure(connection=connection, url=_DIALECT, version_table=schema.VERSION_TABLE)
+    running = context.get_context()
+    runner = Runner(running, History(context.script), name)
+    # Given the database's revision, this returns the steps that the command asks for.
+    find_steps = running.opts["fn"]
     with context.begin_transaction():
-        execute(schema.MIGRATION_LOCK)
-        # Lets Citus alter tables and functions in one transaction. Elsewhere it means nothing.
-        execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
-        # The name stands only in the search path, so no revision has to quote it.
-        execute(f"SET LOCAL search_path = {quoted}")
-        # Not IF NOT EXISTS, which needs the right to create schemas even when this one exists.
-        execute(
-            """DO $$ BEGIN
-                PERFORM FROM pg_namespace WHERE nspname = current_schema();
-                IF NOT FOUND THEN
-                    EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
-                END IF;
-            END $$"""
-        )
-        execute(f"SET LOCAL search_path = {quoted}, pg_temp")
-        context.run_migrations()
-        if _is_upgrade_to_head():
-            for statement in functions.installation():
-                execute(statement)
-
-
-def _is_upgrade_to_head() -> bool:
-    """True also if the schema was there already, so that an upgrade mends a renamed one."""
-    command_name = context.get_context().opts["fn"].__name__
-    return command_name == "upgrade" and context.get_revision_argument() == schema.REVISION
+        if find_steps.__name__ not in ("upgrade", "downgrade"):
+            runner.send([f"SET LOCAL search_path = {schema.quote(name)}"])
+            context.run_migrations()
+            return
+        found = runner.open(running.opts.get("starting_rev"))
+        target = found.revision
+        for step in find_steps((target,) if target else (), running):
+            logger.info("Running %s", step)
+            target = next(iter(step.to_revisions), None)
+        runner.finish(found, target, is_upgrade=find_steps.__name__ == "upgrade")

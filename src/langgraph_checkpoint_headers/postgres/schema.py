@@ -1,5 +1,6 @@
 """The schema's name and revision."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -35,10 +36,18 @@ class Found(Struct, frozen=True):
     revision: str | None = None
     is_renamed: bool = False
     """Whether its functions still look for their tables under an earlier name."""
+    has_functions: bool = False
+    """False also while an upgrade has stopped short of its release's newest revision."""
+
+    @classmethod
+    def of_row(cls, row: Mapping[Any, Any], name: str) -> "Found":
+        """`row` comes from the statement `read_revision`."""
+        installed_in = row["installed_in"]
+        return cls(row["version_num"], installed_in not in (None, name), installed_in == name)
 
     @property
     def needs_upgrade(self) -> bool:
-        return self.revision is None or self.revision < REVISION or self.is_renamed
+        return self.revision is None or self.revision < REVISION or not self.has_functions
 
 
 async def inspect(source: _Queryable, name: str) -> Found:
@@ -47,13 +56,15 @@ async def inspect(source: _Queryable, name: str) -> Found:
         if not await source.fetch("find_table", name, table):
             return Found()
     for row in await source.fetch("read_revision"):
-        is_renamed = row["installed_in"] not in (None, name)
-        if row["oldest_saver"] > REVISION or (is_renamed and row["version_num"] > REVISION):
+        found = Found.of_row(row, name)
+        if row["oldest_saver"] > REVISION or (
+            found.needs_upgrade and row["version_num"] > REVISION
+        ):
             raise SchemaError(
-                f"Schema {name!r} is at revision {row['version_num']}, which this release cannot "
+                f"Schema {name!r} is at revision {found.revision}, which this release cannot "
                 "run on. Run `pip install --upgrade langgraph-checkpoint-headers`."
             )
-        return Found(row["version_num"], is_renamed)
+        return found
     return Found()
 
 
@@ -63,6 +74,7 @@ async def check(source: _Queryable, name: str) -> None:
         raise SchemaError(f"Schema {name!r} has been renamed since its last upgrade. {MIGRATE}")
     if found.needs_upgrade:
         state = f"at revision {found.revision}" if found.revision else "not migrated"
+        state = "without its functions" if found.revision == REVISION else state
         raise SchemaError(
             f"Schema {name!r} is {state}, and this release needs revision {REVISION}. {MIGRATE}"
         )

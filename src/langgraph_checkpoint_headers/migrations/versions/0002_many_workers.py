@@ -11,31 +11,36 @@ down_revision = "0001"
 _SQL = Path(__file__).with_name(revision)
 # Each has a file beside it that undoes it.
 _PARTS = sorted(path.stem.removesuffix("_down") for path in _SQL.glob("*_down.sql"))
-_FUNCTIONS_OF_0001 = [
+_FILES_OF_0001 = [
     path
     for path in sorted(_SQL.with_name(down_revision).glob("*.sql"))
     if path.stem not in ("tables", "first_partitions")
 ]
+_FUNCTIONS_OF_0001 = functions.Names(
+    shared=[path.stem for path in _FILES_OF_0001],
+    per_partition=[path.stem[:-2] for path in _FILES_OF_0001 if path.stem.endswith("_0")],
+)
 # These are replaced in place, so that the roles which may call them still may.
 _GRANTED = {"attach_partition", "drop_partition", "specialize_functions"}
 
 
 def upgrade() -> None:
     _wait_for_savers()
-    _drop_functions([path.stem for path in _FUNCTIONS_OF_0001])
+    _drop(_FUNCTIONS_OF_0001)
     for part in _PARTS:
         execute_file(_SQL / f"{part}.sql")
 
 
 def downgrade() -> None:
     _wait_for_savers()
+    _drop(functions.current())
     for part in reversed(_PARTS):
         execute_file(_SQL / f"{part}_down.sql")
-    _drop_functions(functions.names())
-    for path in _FUNCTIONS_OF_0001:
+    for path in _FILES_OF_0001:
         text = path.read_text(encoding="utf-8")
         execute(text.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION").strip())
-    execute("SELECT specialize_functions(partition_key) FROM partitions")
+    for statement in functions.completion(_FUNCTIONS_OF_0001):
+        execute(statement)
 
 
 def _wait_for_savers() -> None:
@@ -43,17 +48,6 @@ def _wait_for_savers() -> None:
     execute("LOCK settings, threads, blobs, headers, transcripts, writes")
 
 
-def _drop_functions(names: list[str]) -> None:
-    """Drop these, and the copies that partitions have. The schema may hold others' functions."""
-    listed = ", ".join(f"'{name}'" for name in names if name not in _GRANTED)
-    copied = ", ".join(f"'{path.stem[:-2]}'" for path in _FUNCTIONS_OF_0001 if "_0" in path.stem)
-    execute(
-        f"""DO $$ DECLARE name text; BEGIN
-            FOREACH name IN ARRAY ARRAY[{listed}] || ARRAY(
-                SELECT original || '_' || partition_key
-                FROM partitions, unnest(ARRAY[{copied}]) original
-            ) LOOP
-                EXECUTE format('DROP FUNCTION IF EXISTS %I', name);
-            END LOOP;
-        END $$"""
-    )
+def _drop(names: functions.Names) -> None:
+    shared = [name for name in names.shared if name not in _GRANTED]
+    execute(functions.filled("drop_functions", functions.Names(shared, names.per_partition)))

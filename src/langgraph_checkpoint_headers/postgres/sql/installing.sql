@@ -1,6 +1,81 @@
--- These run with the schema as the search path.
+-- These run with the schema as the search path, so none has to quote its name. `functions.filled`
+-- puts a list or a value in place of each <word>.
 
--- name: before_functions
+-- name: refuse_pasted_script
+DO $$ BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON c.oid = relation
+               WHERE pid = pg_backend_pid() AND relname = 'alembic_version') THEN
+        RAISE 'This script would commit Alembic''s transaction. <pointer>' USING ERRCODE = 'LG001';
+    END IF;
+END $$
+
+-- name: save_callers_settings
+-- Citus needs the first to alter tables and functions in one transaction. To a plain PostgreSQL,
+-- its settings mean nothing.
+SELECT set_config('citus.multi_shard_modify_mode', 'sequential', true),
+       set_config('checkpoint_headers.callers_settings', json_build_array(
+           current_setting('search_path'),
+           coalesce(nullif(current_setting('citus.enable_ddl_propagation', true), ''), 'on')
+       )::text, true)
+
+-- name: restore_callers_settings
+SELECT set_config('search_path', saved->>0, true),
+       set_config('citus.enable_ddl_propagation', saved->>1, true)
+FROM CAST(current_setting('checkpoint_headers.callers_settings') AS json) saved
+
+-- name: require_transaction
+-- Outside one, SET LOCAL does nothing, and the tables would be made in another schema.
+DO $$ BEGIN
+    IF coalesce(current_setting('checkpoint_headers.callers_settings', true), '') = '' THEN
+        RAISE 'The saver''s migrations need a transaction. Run them without autocommit.'
+            USING ERRCODE = 'LG001';
+    END IF;
+END $$
+
+-- name: create_schema
+-- Not IF NOT EXISTS, which needs the right to create schemas even when this one exists.
+DO $$ BEGIN
+    IF current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN
+        RAISE 'This database is in %, which cannot hold every id and metadata. Use one made with %.',
+            current_setting('server_encoding'), 'CREATE DATABASE ... ENCODING UTF8 TEMPLATE template0'
+            USING ERRCODE = 'LG001';
+    END IF;
+    IF current_schema() IS NULL THEN
+        EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
+    END IF;
+END $$
+
+-- name: create_version_table
+-- As Alembic makes it.
+CREATE TABLE IF NOT EXISTS checkpoint_headers_version (
+    version_num varchar(32) NOT NULL,
+    CONSTRAINT checkpoint_headers_version_pkc PRIMARY KEY (version_num)
+)
+
+-- name: require_revision
+-- A script is written without a look at the database.
+DO $$
+DECLARE
+    actual text := coalesce((SELECT version_num FROM checkpoint_headers_version), 'base');
+BEGIN
+    IF actual <> <start> THEN
+        RAISE 'The schema is at revision %, and this script starts from %. Write it again with %.',
+            actual, <start>, format('--from %s, or start="%1$s"', actual) USING ERRCODE = 'LG001';
+    END IF;
+    IF actual <> 'base' AND current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'A migration at % would miss what savers have just stored. Run it at READ COMMITTED.',
+            upper(current_setting('transaction_isolation')) USING ERRCODE = 'LG001';
+    END IF;
+END $$
+
+-- name: discard_data
+DO $$ BEGIN
+    LOCK settings;
+    EXECUTE (SELECT 'TRUNCATE ' || string_agg(name, ', ') FROM unnest(<data_tables>) name
+             WHERE to_regclass(name) IS NOT NULL);
+END $$
+
+-- name: hold_up_savers
 -- Every call of a saver reads `settings`, so this waits for those under way and holds up the rest.
 LOCK settings
 
@@ -10,5 +85,68 @@ RETURNS TABLE (name text, definition text)
 LANGUAGE sql IMMUTABLE
 AS $rows$ VALUES <rows> $rows$
 
--- name: after_functions
+-- name: specialize_everywhere
+SELECT specialize_functions(key) FROM unnest(ARRAY(SELECT partition_key FROM partitions)) key
+
+-- name: record_installation
 UPDATE settings SET installed_in = current_schema(), revision = <revision>
+
+-- name: our_functions
+-- By name, since the schema may hold an application's functions too.
+SELECT p.oid::regprocedure AS signature, proname::text AS name, prosecdef AS runs_as_owner
+FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+WHERE nspname = current_schema() AND proname = ANY (<shared> || ARRAY(
+    SELECT original || '_' || key
+    FROM unnest(<per_partition>) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key))
+
+-- name: drop_functions
+DO $$
+DECLARE
+    ours record;
+BEGIN
+    FOR ours IN {our_functions} LOOP
+        EXECUTE format('DROP FUNCTION %s', ours.signature);
+    END LOOP;
+END $$
+
+-- name: rights_on_blobs
+SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,
+       array_agg(privilege_type) AS rights
+FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+WHERE pg_class.oid = 'blobs'::regclass GROUP BY grantee
+
+-- name: readers
+-- The roles that may read checkpoints, as a list for GRANT.
+(SELECT string_agg(role, ', ') FROM ({rights_on_blobs}) given WHERE 'SELECT' = ANY (rights))
+
+-- name: share_rights
+-- A role with every right on `blobs` is a saver's, and gets the tables that a revision has added.
+-- Whoever may read it may call the functions, which run with the caller's own rights.
+DO $$
+DECLARE
+    savers text := (SELECT string_agg(role, ', ') FROM ({rights_on_blobs}) given
+                    WHERE rights @> ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']);
+    data_tables text := (SELECT string_agg(name, ', ') FROM unnest(<data_tables>) name
+                         WHERE to_regclass(name) IS NOT NULL);
+    plain text;
+    privileged text;
+BEGIN
+    SELECT string_agg(signature::text, ', ') FILTER (WHERE NOT runs_as_owner),
+           string_agg(signature::text, ', ') FILTER (WHERE runs_as_owner)
+    INTO plain, privileged FROM ({our_functions}) ours;
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', data_tables, savers);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', plain, {readers});
+    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', privileged);
+END $$
+
+-- name: require_owner
+-- For any other role, GRANT would only warn.
+DO $$ BEGIN
+    IF to_regclass('blobs') IS NULL THEN
+        RAISE 'The schema is not migrated, or is closed to this role.' USING ERRCODE = 'LG001';
+    END IF;
+    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'blobs'::regclass), 'USAGE') THEN
+        RAISE 'Only the role that migrated the schema can grant on it. Connect as that role.'
+            USING ERRCODE = 'LG001';
+    END IF;
+END $$

@@ -4,12 +4,14 @@ RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT
 AS $$
 DECLARE
-    text_of_copy text;
+    original record;
 BEGIN
-    FOR text_of_copy IN
-        SELECT replace(definition, '{partition}', part::text) FROM partition_functions()
-    LOOP
-        EXECUTE text_of_copy;
+    -- A migration locks this table, so the texts cannot be replaced while they are copied.
+    PERFORM FROM settings;
+    FOR original IN SELECT * FROM partition_functions() LOOP
+        EXECUTE replace(original.definition, '{partition}', part::text);
+        -- In some databases, PUBLIC may not call a new function.
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', original.name || '_' || part, {readers});
     END LOOP;
 END
 $$

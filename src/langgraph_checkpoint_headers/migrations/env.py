@@ -1,3 +1,0 @@
-from langgraph_checkpoint_headers.migrations.environment import run
-
-run()

@@ -1,0 +1,53 @@
+"""The statements that go before and after any change to the schema."""
+
+from collections.abc import Iterable
+
+from ..postgres import schema
+from ..postgres.database import Transaction
+from ..postgres.functions import filled
+
+POINTER = (
+    "In a revision of your own, call langgraph_checkpoint_headers.migrations.upgrade"
+    f'("{schema.REVISION}").'
+)
+
+
+def opening(name: str) -> list[str]:
+    """Waits for any other change, and makes the schema the search path."""
+    return [
+        schema.MIGRATION_LOCK,
+        filled("save_callers_settings"),
+        filled("require_transaction"),
+        search_path(name),
+    ]
+
+
+def closing() -> list[str]:
+    """The transaction may be an application's, which goes on."""
+    return [filled("restore_callers_settings")]
+
+
+def creation(name: str) -> list[str]:
+    return [
+        # Without pg_temp, which would count as the current schema while this one is missing.
+        f"SET LOCAL search_path = {schema.quote(name)}",
+        filled("create_schema"),
+        search_path(name),
+        filled("create_version_table"),
+    ]
+
+
+def search_path(name: str) -> str:
+    return f"SET LOCAL search_path = {schema.quote(name)}, pg_temp"
+
+
+async def run(transaction: Transaction, statements: Iterable[str]) -> None:
+    """One by one, since Citus would send its workers all that came in one message."""
+    for statement in (*opening(transaction.database.schema), *statements):
+        await transaction.execute(statement)
+
+
+def standalone(name: str, statements: Iterable[str]) -> str:
+    """A script with a transaction of its own, for psql."""
+    begin = filled("refuse_pasted_script", pointer=POINTER), "BEGIN ISOLATION LEVEL READ COMMITTED"
+    return ";\n\n".join([*begin, *opening(name), *statements, "COMMIT;"])

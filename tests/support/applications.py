@@ -1,0 +1,48 @@
+"""An application's own Alembic project, as `alembic init` makes it."""
+
+import re
+import subprocess
+import sys
+import textwrap
+
+_REVISION = """
+from alembic import op
+from langgraph_checkpoint_headers import migrations
+
+revision, down_revision = {revision!r}, {previous!r}
+
+def upgrade():
+{upgrade}
+
+def downgrade():
+{downgrade}
+"""
+
+
+class Project:
+    def __init__(self, folder, url, driver="psycopg", python=sys.executable):
+        self.folder, self._python, self._head = folder, python, None
+        self.alembic("init", "--template", "async" if driver == "asyncpg" else "generic", "history")
+        self.configure("sqlalchemy.url", url.replace("postgresql:", f"postgresql+{driver}:"))
+
+    def configure(self, name, value):
+        ini = self.folder / "alembic.ini"
+        setting = f"{name} = {value}"
+        ini.write_text(re.sub(rf"^(# )?{name} =.*", setting, ini.read_text(), count=1, flags=re.M))
+
+    def add(self, name, upgrade, downgrade="pass"):
+        bodies = {"upgrade": upgrade, "downgrade": downgrade}
+        bodies = {key: textwrap.indent(text, "    ") for key, text in bodies.items()}
+        text = _REVISION.format(revision=name, previous=self._head, **bodies)
+        (self.folder / f"history/versions/{name}.py").write_text(text)
+        self._head = name
+
+    def alembic(self, *arguments, fails=False):
+        done = subprocess.run(
+            [self._python, "-m", "alembic", *arguments],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stdout + done.stderr if fails else done.stdout
