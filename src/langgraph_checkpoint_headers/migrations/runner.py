@@ -49,7 +49,7 @@ class Runner:
             return schema.Found(self._history.resolve(offline_start))
         exists = f"SELECT 1 FROM to_regclass('{schema.VERSION_TABLE}') v, to_regclass('settings') s"
         if self._fetch(f"{exists} WHERE v IS NOT NULL AND s IS NOT NULL"):
-            for row in self._fetch(statement("read_revision", schema.quote(self._name))):
+            for row in self._fetch(statement("read_revision", self._name)):
                 return schema.Found.of_row(row, self._name)
         return schema.Found()
 
