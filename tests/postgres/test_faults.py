@@ -244,9 +244,9 @@ BASES = "SELECT bases[1] FROM blobs"
     "damage",
     [
         f"DELETE FROM blobs WHERE chain IN ({EDITS}) AND chain IN ({BASES})",
-        f"DELETE FROM blobs WHERE chain IN ({EDITS}) AND chain <> ALL ({BASES} WHERE bases[1] < 0)",
+        f"DELETE FROM blobs WHERE chain = (SELECT max(chain) FROM ({EDITS}) edits)",
         f"DELETE FROM blobs WHERE chain IN ({BASES}) AND bases IS NULL",
-        "UPDATE blobs SET data = set_byte(data, 50, get_byte(data, 50) # 1) WHERE bases[1] < 0",
+        "UPDATE blobs SET data = set_byte(data, 50, get_byte(data, 50) # 1) WHERE bases[1] > 0",
         f"UPDATE blobs SET data = substr(data, 1, 20) WHERE chain IN ({BASES})",
         "UPDATE blobs SET bases = ARRAY[chain, 1] WHERE bases IS NOT NULL",
         "UPDATE blobs SET bases = NULL",

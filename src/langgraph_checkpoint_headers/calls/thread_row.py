@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# Revision 0001 numbered chains from 1, or from a random start below 2**30, and kept no count.
+_CHAINS_OF_0001 = 2**30 + 2**28
+
 
 class ThreadRow(Struct, frozen=True, array_like=True, tag="thread", gc=False):
     generation: int | None = None
@@ -16,3 +19,10 @@ class ThreadRow(Struct, frozen=True, array_like=True, tag="thread", gc=False):
     trimmed_channels: list[str] | None = None
     claim: int | None = None
     """Unless it has lapsed."""
+
+    @property
+    def chains_taken(self) -> int:
+        """The number after which new blobs are numbered."""
+        if self.last_chain is None:
+            return _CHAINS_OF_0001 if self.seq else 0
+        return self.last_chain

@@ -75,7 +75,7 @@ class WriteRequest:
         self.row = bases.known.row
         """The thread's row: as the request expects it, and after `pack` as it leaves it."""
         self._thread, self._bases, self._cipher = thread, bases, codec.cipher
-        self._planner = Planner(codec.cipher, self.row.last_chain or 0, bases.known.recent)
+        self._planner = Planner(codec.cipher, self.row.chains_taken, bases.known.recent)
         self._puts: list[tuple[PutCall, Cached]] = []
         self._writes: list[tuple[WritesCall, dict[int, Held], int]] = []
         self._calls: list[AnyCall] = []
@@ -107,13 +107,7 @@ class WriteRequest:
         if isinstance(call, PutCall):
             self._add_put(call, replaced, group_id, nearby)
             return
-        # A large write gets a blob, so that it can be an edit and the next value can borrow from
-        # it.
-        linked = {
-            number: self._planner.store(group_id, slot.channel, slot.value, nearby)
-            for number, slot in enumerate(call.task.slots)
-            if len(slot.data) >= planning.WORTH_LINKING
-        }
+        linked = self._planner.store_writes(group_id, call.task, nearby)
         self._writes.append((call, linked, self.row.seq + len(self._calls)))
 
     def _add_put(

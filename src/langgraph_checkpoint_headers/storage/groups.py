@@ -10,6 +10,7 @@ from zlib import crc32
 
 from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ..errors import DamagedDataError, DecodingError
 from . import edits, envelope
@@ -23,7 +24,7 @@ Place = tuple[int, int]
 BLOB_COST = 256
 
 
-class Link(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+class Link(Struct, frozen=True, array_like=True, gc=False):
     """Where a value is stored. A value with no bytes, such as None, has length 0 and no blob."""
 
     chain: int
@@ -38,6 +39,12 @@ class Link(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
     @property
     def place(self) -> Place:
         return self.chain, self.length
+
+    @property
+    def fields(self) -> tuple[object, ...]:
+        """As it is stored, which is without the defaults at its end."""
+        fields = astuple(self)
+        return fields if self.is_snapshot or self.pointer else fields[: 5 - (self.tag == MSGPACK)]
 
 
 class Recipe(Struct, eq=False):
@@ -147,8 +154,7 @@ class Group:
         needed: dict[Place, tuple[Sequence[Place], Link]] = {}
         for link in wanted.values():
             self._find_bases(link, needed)
-        # Chains of revision 0001 count up from 1, and all later ones down from -1.
-        order = sorted(needed, key=lambda place: (-place[0], place[1]))
+        order = sorted(needed)  # Blobs are numbered as they are made, so bases come first.
         self._check(order, needed, wanted)
         uses = Counter([base for bases, _ in needed.values() for base in bases])
         # A value that only one more edit needs is edited in place, and so never copied.

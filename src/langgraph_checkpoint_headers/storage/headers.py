@@ -60,7 +60,7 @@ class Header(Struct, frozen=True, gc=False):
 
 def seal(header: Header) -> tuple[str, bytes]:
     """Return its manifest and body as they are stored. One checksum covers both."""
-    manifest = msgspec.json.encode(header.manifest)
+    manifest = msgspec.json.encode({name: link.fields for name, link in header.manifest.items()})
     return manifest.decode(), envelope.add_checksum(envelope.pack(header.body, None), manifest)
 
 

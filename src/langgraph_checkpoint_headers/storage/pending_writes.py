@@ -27,7 +27,7 @@ _OUTCOMES = {
 }
 
 
-class Slot(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+class Slot(Struct, frozen=True, array_like=True, gc=False):
     index: int
     channel: str
     tag: str
@@ -90,7 +90,12 @@ _decode = msgspec.msgpack.Decoder(TaskWrites).decode
 
 
 def seal(writes: TaskWrites, cipher: CipherProtocol | None) -> bytes:
-    return envelope.seal(msgspec.msgpack.encode(writes), cipher)
+    slots = [
+        (s.index, s.channel, s.tag, s.data, *([s.link.fields] if s.link else ()))
+        for s in writes.slots
+    ]
+    described = writes.namespace, writes.task_id, writes.task_path, slots
+    return envelope.seal(msgspec.msgpack.encode(described), cipher)
 
 
 def unseal(stored: bytes, cipher: CipherProtocol | None) -> TaskWrites:

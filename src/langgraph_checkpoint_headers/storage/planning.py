@@ -15,6 +15,7 @@ from msgspec import Struct
 from . import edits, envelope
 from .edits import Outline, Splice
 from .groups import BLOB_COST, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
+from .pending_writes import TaskWrites
 from .values import Value
 
 # A stored value and a range of it. With None, that many new bytes.
@@ -22,7 +23,7 @@ _Piece = tuple[Recipe | None, int, int]
 
 WORTH_EDITING = 256
 # A pending write of this size is stored as a blob, and a smaller one in its own row.
-WORTH_LINKING = 1_024
+_WORTH_LINKING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
 _RECENT_VALUES = 12
@@ -68,7 +69,13 @@ class Planner:
         self._unpacked: list[tuple[Held, bytes]] = []
 
     def store(
-        self, group_id: int, name: str, value: Value, nearby: Sequence[tuple[str, Held]]
+        self,
+        group_id: int,
+        name: str,
+        value: Value,
+        nearby: Sequence[tuple[str, Held]],
+        *,
+        is_write: bool = False,
     ) -> Held:
         """`nearby` are values that it may resemble, besides the recent ones."""
         size = len(value.data)
@@ -83,7 +90,7 @@ class Planner:
         for _, held in candidates:
             if held.link.size == size and is_same(held, value):
                 return held
-        self.last_chain -= 1
+        self.last_chain += 1
         recipe, data = Recipe((self.last_chain, 1), size, BLOB_COST + size), value.data
         if is_large and (draft := self._best_draft(name, data, candidates)):
             edited, edit = _as_edit(recipe, draft, data)
@@ -93,13 +100,24 @@ class Planner:
         self._unpacked.append((held, data))
         self.bytes_to_pack += len(data)
         if is_large:
-            others = [
-                (each_name, each)
-                for each_name, each in self.recent
-                if each.value and (each_name != name or not _is_like(each, recipe))
+            # A step's put can come a few writes late, and should still find its own among them.
+            replaced = [e for e in self.recent if e[0] == name and _is_like(e[1], recipe)][
+                2 * is_write :
             ]
+            others = [each for each in self.recent if each[1].value and each not in replaced]
             self.recent = [(name, held), *others[: _RECENT_VALUES - 1]]
         return held
+
+    def store_writes(
+        self, group_id: int, task: TaskWrites, nearby: Sequence[tuple[str, Held]]
+    ) -> dict[int, Held]:
+        """Give each large slot a blob, so that it can be an edit and be borrowed from. By number."""
+        self.bytes_to_pack += sum([len(s.data) for s in task.slots if len(s.data) < _WORTH_LINKING])
+        return {
+            number: self.store(group_id, slot.channel, slot.value, nearby, is_write=True)
+            for number, slot in enumerate(task.slots)
+            if len(slot.data) >= _WORTH_LINKING
+        }
 
     def pack(self) -> list[Blob]:
         """Compress and encrypt what has been planned since the last call."""

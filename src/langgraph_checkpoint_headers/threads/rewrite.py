@@ -16,7 +16,7 @@ from ..storage import headers, pending_writes
 from ..storage.groups import Held, places_as_numbers
 from ..storage.headers import Header
 from ..storage.pending_writes import TaskWrites
-from ..storage.planning import WORTH_EDITING, WORTH_LINKING, Planner
+from ..storage.planning import WORTH_EDITING, Planner
 from ..storage.values import Value
 from .locking import Locked
 
@@ -167,7 +167,9 @@ class Regrouping:
         self.group_id = random_token()
         self.added_bytes = 0
         self._locked, self._change, self._change_writes = locked, change, change_writes
-        self._planner = Planner(locked.scope.codec.cipher, 0)
+        self._planner = Planner(
+            locked.scope.codec.cipher, read_reply.decode_thread(locked.row["info"]).chains_taken
+        )
         self._last: dict[str, dict[str, Held]] = {}
         self._headers: list[tuple[Header, dict[str, Held]]] = []
         self._writes: list[tuple[StoredWrites, dict[int, Held]]] = []
@@ -215,13 +217,7 @@ class Regrouping:
 
     def _add_writes(self, row: StoredWrites) -> None:
         task = self._change_writes(row.writes)
-        linked = {
-            number: self._planner.store(
-                self.group_id, slot.channel, slot.value, self._nearby(task.namespace)
-            )
-            for number, slot in enumerate(task.slots)
-            if len(slot.data) >= WORTH_LINKING
-        }
+        linked = self._planner.store_writes(self.group_id, task, self._nearby(task.namespace))
         self._writes.append((replace(row, writes=task, group_id=self.group_id), linked))
 
     def _nearby(self, namespace: str) -> list[tuple[str, Held]]:

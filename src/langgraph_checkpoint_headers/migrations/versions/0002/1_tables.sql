@@ -14,7 +14,7 @@ ALTER TABLE threads RENAME epoch TO token;
 
 ALTER TABLE threads
     DROP writer, DROP head_token, DROP tip_id,
-    -- The number of the newest blob. They count down from -1. Null until this revision writes.
+    -- The number of the newest blob. Null until this revision writes.
     ADD last_chain integer,
     -- The token of the caller that has claimed the thread, when that claim lapses, and how many
     -- holders in a row there have been without one of them letting go.

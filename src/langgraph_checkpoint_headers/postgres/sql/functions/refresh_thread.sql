@@ -2,7 +2,7 @@
 -- With `ends_runs`, the runs under way on it are refused from now on. `trimmed` is null, or if
 -- history was removed the DeltaChannels that were seen in it.
 CREATE OR REPLACE FUNCTION refresh_thread(
-    key uuid, part bigint, ends_runs boolean, trimmed text[], lowest_chain integer
+    key uuid, part bigint, ends_runs boolean, trimmed text[], newest_chain integer
 )
 RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_custom_plan
@@ -26,7 +26,7 @@ BEGIN
         token = fresh, generation = CASE WHEN ends_runs THEN fresh ELSE generation END,
         head_id = head.id, head_has_work = coalesce(head.has_work, false),
         written_id = written, halted_id = halted, status = new_status,
-        last_chain = least(last_chain, lowest_chain),
+        last_chain = greatest(last_chain, newest_chain),
         trimmed_channels = CASE WHEN trimmed IS NULL THEN trimmed_channels
                                 ELSE ARRAY(SELECT DISTINCT unnest(trimmed_channels || trimmed)) END
     WHERE thread_key = key;
