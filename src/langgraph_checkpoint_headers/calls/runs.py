@@ -8,14 +8,14 @@ import asyncio
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 
 from .. import conventions
 from ..errors import ThreadConflictError
-from ..keys import ROOT_KEY, Address, CheckpointKey, Thread
+from ..keys import ROOT_KEY, Address, CheckpointKey, Thread, random_token
 from .thread_row import ThreadRow
 
 # In `configurable`: the claims that the config carries. LangGraph copies no such key to metadata.
@@ -25,8 +25,28 @@ _RECENT_UPDATES = 4_096
 # A run that was cancelled or left is taken to have ended once it has made no call for this long.
 _QUIET_SECONDS, _LONGEST_WAIT = 0.01, 5
 
-claims_in_context: ContextVar[Mapping[str, int]] = ContextVar("claims", default={})  # noqa: B039
-"""The token of each claim that the code inside an `aclaim` block holds, by thread key."""
+_holds_in_context: ContextVar[tuple["Hold", ...]] = ContextVar("claims", default=())
+
+
+class Hold:
+    """One `aclaim` block, from when it asks for its thread."""
+
+    def __init__(self, owner: "Runs", thread: Thread, lease: float) -> None:
+        self.owner, self.thread, self.lease = owner, thread, lease
+        self.token = random_token()
+        self.asking: asyncio.Task[int | None] | None = None
+        """The last request for the thread. It gives the claim's attempt, or None if refused."""
+        self.runs: WeakSet[Run] = WeakSet()
+        self.is_over = False
+
+    def enter_context(self) -> None:
+        """Give the claim to the runs that start in this context, until the block is over.
+
+        Nothing resets the variable, since a generator may leave the block in another context.
+        """
+        others = [hold for hold in _holds_in_context.get() if not hold.is_over]
+        _holds_in_context.set((self, *others))
+        self.owner.holds[self.token] = self
 
 
 class Run:
@@ -93,7 +113,7 @@ class Run:
         while self.calls_ended < self.calls_made or (
             self.may_write_more and calls != self.calls_made
         ):
-            if loop.time() > deadline:
+            if self.refusal is not None or loop.time() > deadline:
                 return
             calls = self.calls_made
             await asyncio.sleep(_QUIET_SECONDS)
@@ -103,6 +123,7 @@ class Runs:
     """The runs of one saver. Each is forgotten when LangGraph lets go of its marker."""
 
     def __init__(self) -> None:
+        self.holds: WeakValueDictionary[int, Hold] = WeakValueDictionary()
         self._by_marker: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
         self._latest: WeakValueDictionary[str, Run] = WeakValueDictionary()
         # With the marker itself, so that no other object can have its id meanwhile.
@@ -121,7 +142,7 @@ class Runs:
         if run := self.of(config, address):
             return run
         configurable, key = config["configurable"], address.thread.key
-        claim = claim_of(config, address.thread)
+        claim = self.claim_of(config, address.thread)
         if (marker := _graph_marker(configurable, address)) is not None:
             control = conventions.run_control(configurable)
             run = self._latest.get(key)
@@ -132,7 +153,19 @@ class Runs:
         elif marker := conventions.update_marker(config):
             run = Run(address, claim)
             self.link(marker, address.thread, run)
+        if run and claim and (hold := self.holds.get(claim)):
+            hold.runs.add(run)
         return run
+
+    def claim_of(self, config: RunnableConfig, thread: Thread) -> int | None:
+        """The token of the caller's claim on the thread, if it has one."""
+        carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
+        if token := carried.get(thread.key):
+            return token
+        for hold in _holds_in_context.get():
+            if hold.owner is self and hold.thread.key == thread.key and not hold.is_over:
+                return hold.token
+        return None
 
     def link(self, marker: object, thread: Thread, update: Run) -> None:
         self._updates[id(marker), thread.key] = marker, update
@@ -145,12 +178,12 @@ class Runs:
         self._latest[thread.key] = run
 
 
-def claim_of(config: RunnableConfig, thread: Thread) -> int | None:
-    carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
-    return carried.get(thread.key) or claims_in_context.get().get(thread.key)
-
-
 def _graph_marker(configurable: Mapping[str, Any], address: Address) -> Any:
     """A node's config carries its run's marker, but the node's own look at a thread is no run."""
     is_a_look = address.ns_key == ROOT_KEY and conventions.TASK_ID in configurable
     return None if is_a_look else conventions.run_marker(configurable)
+
+
+def claim_of(config: RunnableConfig, thread: Thread) -> int | None:
+    carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
+    return carried.get(thread.key)

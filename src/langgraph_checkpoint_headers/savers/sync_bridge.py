@@ -26,9 +26,9 @@ def blocking(
     # `wraps` shows the real signature, where LangGraph looks for `task_path`.
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        loop = _other_loop(self.scope.database, method.__name__)
+        loop = other_loop(self.scope.database, method.__name__)
         pending: Awaitable[T] = getattr(self, method.__name__)(*args, **kwargs)
-        return _wait(loop, pending)
+        return wait(loop, pending)
 
     return call
 
@@ -43,9 +43,7 @@ def blocking_iterator(
         items = getattr(self, method.__name__)(*args, **kwargs)
         end = None
         while end is None:
-            ready, end = _wait(
-                _other_loop(self.scope.database, method.__name__), _read_ahead(items)
-            )
+            ready, end = wait(other_loop(self.scope.database, method.__name__), _read_ahead(items))
             yield from ready
         if not isinstance(end, StopAsyncIteration):
             raise end
@@ -58,7 +56,7 @@ def from_any_loop(method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutin
 
     @functools.wraps(method)
     async def call(self: Any, /, *args: Any, **kwargs: Any) -> T:
-        return await _forward(self.scope.database, lambda: method(self, *args, **kwargs))
+        return await forward(self.scope.database, lambda: method(self, *args, **kwargs))
 
     return call
 
@@ -73,7 +71,7 @@ def iterator_from_any_loop(
         items = method(self, *args, **kwargs)
         end = None
         while end is None:
-            ready, end = await _forward(self.scope.database, lambda: _read_ahead(items))
+            ready, end = await forward(self.scope.database, lambda: _read_ahead(items))
             for item in ready:
                 yield item
         if not isinstance(end, StopAsyncIteration):
@@ -95,14 +93,23 @@ async def _read_ahead(items: AsyncIterator[T]) -> tuple[list[T], Exception | Non
     return ready, None
 
 
-def _wait(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
+def wait(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
     return _submit(loop, call).result()
 
 
-async def _forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
+def wait_unless_on(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[None]]) -> None:
+    """For a clean-up. The garbage collector may run it on any thread, and as Python shuts down."""
+    if loop.is_running() and not sys.is_finalizing():
+        future = _submit(loop, call())
+        if asyncio._get_running_loop() is not loop:
+            future.result()
+
+
+async def forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
+    """Await a call on the saver's loop, from that loop or any other."""
     if asyncio.get_running_loop() is database.loop:
         return await call()
-    loop, has_begun = _other_loop(database, ""), threading.Event()
+    loop, has_begun = other_loop(database, ""), threading.Event()
 
     async def begin() -> T:
         loop.call_soon(has_begun.set)
@@ -120,7 +127,7 @@ def _submit(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(cast(Coroutine[Any, Any, T], call), loop)
 
 
-def _other_loop(database: Database, name: str) -> asyncio.AbstractEventLoop:
+def other_loop(database: Database, name: str) -> asyncio.AbstractEventLoop:
     """The saver's loop, unless waiting for it from this thread would never end."""
     check_interpreter_runs()
     if asyncio._get_running_loop() is database.loop:

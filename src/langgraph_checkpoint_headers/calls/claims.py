@@ -1,0 +1,177 @@
+"""Takes, renews and frees the claims of one saver.
+
+A claim is a token in its thread's row, and the time at which it lapses by the server's clock. Each
+write checks it there, so nothing in this module decides who may write.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Collection, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, Literal, TypeVar
+from weakref import WeakValueDictionary
+
+from ..errors import HeaderSaverError, ThreadBusyError
+from ..postgres.arguments import as_json
+from ..postgres.database import Database
+from .runs import Hold
+
+T = TypeVar("T")
+IfBusy = Literal["raise", "wait", "take"]
+
+# A claim is renewed when this share of its lease has passed.
+_RENEWAL_SHARE = 1 / 3
+# How often a renewal goes back to the threads that it found locked.
+_TRIES_PER_RENEWAL = 20
+# The seconds between the looks of a caller that waits for another process's claim.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+
+logger = logging.getLogger("langgraph_checkpoint_headers")
+
+
+class _Queue:
+    """The callers of this process that wait for one thread. Only the first asks the database."""
+
+    def __init__(self) -> None:
+        self.front = asyncio.Lock()
+        self.was_freed = asyncio.Event()
+
+
+class Claims:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._held: dict[int, Hold] = {}
+        self._queues: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._renewal: asyncio.Task[None] | None = None
+
+    async def take(self, hold: Hold, if_busy: IfBusy, timeout: float | None) -> int:
+        """Return the claim's attempt. However this ends, `free` must follow."""
+        if if_busy == "wait":
+            attempt = await self._wait(hold, timeout)
+        else:
+            attempt = await self._ask(hold, takes_over=if_busy == "take")
+        if attempt is None:
+            still = f"still claimed after {timeout:g} s" if if_busy == "wait" else "claimed"
+            raise ThreadBusyError(f"Thread {hold.thread.id!r} is {still} by another caller.")
+        return attempt
+
+    async def free(self, hold: Hold) -> None:
+        """Cancelling this does not stop it."""
+        await asyncio.shield(self._start(self._free(hold)))
+
+    async def finish(self) -> None:
+        """Wait for the claims that are being freed. Any others lapse, as a dead worker's do."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        self._held.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._renewal is not None:
+            self._renewal.cancel()
+            await asyncio.wait([self._renewal])
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.remove)
+        return task
+
+    async def _wait(self, hold: Hold, timeout: float | None) -> int | None:
+        queue = self._queues.setdefault(hold.thread.key, _Queue())
+        loop, pause = asyncio.get_running_loop(), _FIRST_PAUSE
+        # The timeout ends only the waiting, so that even a timeout of 0 gets a free thread.
+        deadline = None if timeout is None else loop.time() + timeout
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await queue.front.acquire()
+            try:
+                while not hold.is_over:
+                    queue.was_freed.clear()
+                    if attempt := await self._ask(hold, takes_over=False):
+                        return attempt
+                    look = loop.call_later(pause * random.uniform(0.5, 1), queue.was_freed.set)
+                    if deadline is not None and loop.time() >= deadline:
+                        break
+                    async with asyncio.timeout_at(deadline):
+                        await queue.was_freed.wait()
+                    look.cancel()
+                    pause = min(2 * pause, _LONGEST_PAUSE)
+            finally:
+                queue.front.release()
+        return None
+
+    async def _ask(self, hold: Hold, *, takes_over: bool) -> int | None:
+        """A caller that is cancelled may get the thread all the same, so `free` needs the reply."""
+
+        async def ask() -> int | None:
+            thread = hold.thread
+            arguments = thread.key, thread.tenant, thread.id, hold.token, hold.lease, takes_over
+            attempt: int | None = (await self._database.fetch("take_claim", *arguments))[0][0]
+            if attempt is not None:
+                self._held[hold.token] = hold
+                self._renew_within(hold.lease * _RENEWAL_SHARE)
+            return attempt
+
+        hold.asking = self._start(ask())
+        return await asyncio.shield(hold.asking)
+
+    async def _free(self, hold: Hold) -> None:
+        with suppress(HeaderSaverError):  # Whoever asked has been told.
+            if hold.asking is None or await hold.asking is None:
+                return
+            await self._release(hold)
+
+    async def _release(self, hold: Hold) -> None:
+        try:
+            for run in list(hold.runs):
+                await run.wait_until_quiet()
+            await self._database.fetch("free_claim", hold.thread.key, hold.token)
+        except HeaderSaverError as error:
+            # To raise would hide the block's own outcome, and have a finished turn sent again.
+            logger.warning("The claim on thread %r is left to lapse: %s", hold.thread.id, error)
+        finally:
+            self._held.pop(hold.token, None)
+            if queue := self._queues.get(hold.thread.key):
+                queue.was_freed.set()
+
+    def _renew_within(self, seconds: float) -> None:
+        loop = self._database.loop
+        if self._timer is not None and self._timer.when() <= loop.time() + seconds:
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = loop.call_later(seconds, self._begin_renewal, context=Context())
+
+    def _begin_renewal(self) -> None:
+        self._timer = None
+        if not self._held:
+            return
+        interval = min(hold.lease for hold in self._held.values()) * _RENEWAL_SHARE
+        self._renew_within(interval)
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew(interval))
+
+    async def _renew(self, interval: float) -> None:
+        loop, pause = self._database.loop, interval / _TRIES_PER_RENEWAL
+        ends_at = loop.time() + interval / 2
+        try:
+            locked = await self._renew_once(self._held)
+            while locked and loop.time() < ends_at:
+                await asyncio.sleep(pause)
+                locked = await self._renew_once(locked)
+        except HeaderSaverError as error:
+            logger.warning("Could not renew %d claims: %s", len(self._held), error)
+
+    async def _renew_once(self, tokens: Collection[int]) -> list[int]:
+        """Return the tokens of the claims whose threads were locked."""
+        holds = [self._held[token] for token in tokens if token in self._held]
+        listed = as_json([(hold.thread.key, hold.token, hold.lease) for hold in holds])
+        outcomes = await self._database.fetch("renew_claims", listed) if holds else []
+        for token, outcome in outcomes:
+            if outcome == "lost":
+                self._held.pop(token, None)
+        return [token for token, outcome in outcomes if outcome == "locked"]
