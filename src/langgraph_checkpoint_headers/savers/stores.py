@@ -1,0 +1,31 @@
+"""The store of each kind of saver. They differ only in the thread on which a call runs."""
+
+from collections.abc import Iterable
+
+from langgraph.store.base import Op, Result
+
+from ..store.base import BaseHeaderStore
+from ..store.batch import Batch
+from .sync_bridge import blocking, from_any_loop
+
+
+class AsyncHeaderStore(BaseHeaderStore):
+    """Long-term memory, from `AsyncHeaderSaver.store()`. Sync calls work in other threads."""
+
+    setup = BaseHeaderStore._set_up
+    batch = blocking(BaseHeaderStore.abatch)
+
+
+class HeaderStore(BaseHeaderStore):
+    """Long-term memory, from `HeaderSaver.store()`. Any thread or event loop may call it."""
+
+    setup = blocking(BaseHeaderStore._set_up)
+    _run = from_any_loop(BaseHeaderStore._run)
+    _run_and_wait = blocking(BaseHeaderStore._run)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """As `abatch`. The model's sync methods embed, on the caller's thread."""
+        batch = Batch(self.scope, self._index, ops)
+        if self.embeddings and batch.has_texts:
+            batch.embed(self.embeddings)
+        return self._run_and_wait(batch)

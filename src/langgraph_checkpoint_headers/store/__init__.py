@@ -1,0 +1,1 @@
+"""Long-term memory: LangGraph's `BaseStore`, on a saver's database."""

@@ -1,0 +1,194 @@
+"""Searches, and lists of namespaces.
+
+A search first goes with those of other callers, where it may read only a few items. One that needs
+more goes on alone, through a cursor, until it has its page.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
+from msgspec import Struct
+
+from ..calls.scope import Scope
+from ..errors import InvalidInputError
+from ..paging import Pacer
+from ..postgres.database import Row, Transaction
+from . import filters, rows, together
+from .rows import Name, Namespace
+from .vectors import Index, filled
+
+# The most items under a prefix for its search to go with others.
+_SMALL = 1_000
+# Up to this many vectors under a prefix, all are compared. An approximate index looks only at the
+# nearest of the whole table, among which a small namespace may have none.
+_EXACT_UP_TO = 10_000
+_MOST_FROM_INDEX = 10_000
+_ROWS_PER_FETCH = 100
+# Seconds. A search of many items may be silent for longer than an agent's other calls.
+_ALLOWANCE = 120
+
+
+class _Asked(Struct, gc=False):
+    """A search, as the statement `search_small` takes it."""
+
+    low: str
+    high: str
+    sieve: str | None
+    skip: int
+    take: int
+    query: str | None
+
+
+class Search:
+    query: str | None = None
+    """The query's vector, once it is embedded."""
+
+    def __init__(self, scope: Scope, index: Index | None, op: SearchOp) -> None:
+        _check_counts(limit=op.limit, offset=op.offset)
+        self._filter: dict[str, Any] = {}
+        if op.filter is not None:
+            if isinstance(op.filter, dict):
+                rows.check_depth("A filter", op.filter)
+            filters.check(op.filter)
+            self._filter = dict(op.filter)
+        self._scope, self._op = scope, op
+        self._index = index if op.query else None
+        self._bounds = rows.bounds(op.namespace_prefix)
+        self._sieve = filters.sieve_of(self._filter)
+        # With a filter, only Python knows which rows count towards the offset.
+        self._skip = 0 if self._filter else op.offset
+        self._start(op.offset - self._skip)
+
+    def _start(self, to_skip: int) -> None:
+        self.items: list[SearchItem] = []
+        self.mortal: list[Name] = []
+        """Those of the items that have a time to live."""
+        self._to_skip = to_skip
+        self._seen: set[Name] | None = None
+
+    async def run(self) -> None:
+        if not self._op.limit or await self._search_small():
+            return
+        database = self._scope.database
+        if self._index and self._index.is_approximate:
+            arguments = self._scope.tenant, *self._bounds, _EXACT_UP_TO
+            is_large = bool(await database.fetch("has_more_vectors", *arguments))
+            if is_large and await database.transact(partial(self._search_by_index, self._index)):
+                return
+        await database.transact(self._search_large)
+
+    async def _search_small(self) -> bool:
+        """Return whether that settled it."""
+        take = self._op.offset + self._op.limit - self._skip
+        if self._filter and (self._sieve is None or self._scope.codec.cipher):
+            take = max(take, _ROWS_PER_FETCH)  # Nothing is sieved out, so few may match.
+        if self._skip + take > _SMALL:
+            return False
+        asked = _Asked(*self._bounds, self._sieve, self._skip, take, self.query)
+        sql = self._sql("search_small")
+        [found] = await together.send(self._scope, sql, [asked], len(self.query or ""))
+        if found and found[0]["is_large"]:
+            return False
+        return await self._take(found) or len(found) < take
+
+    async def _search_large(self, transaction: Transaction) -> None:
+        self._start(self._op.offset - self._skip)
+        most = None if self._filter else self._op.limit
+        await self._read(transaction, self._sql("search_large"), self._skip, most)
+
+    async def _search_by_index(self, index: Index, transaction: Transaction) -> bool:
+        """Return whether the index had enough to fill the page."""
+        self._start(self._op.offset)
+        self._seen = set()
+        await transaction.fetch("widen_index_search")
+        sql = filled(
+            "search_by_index",
+            self._scope.database.schema,
+            indexed_distance=index.indexed_distance,
+            most=_MOST_FROM_INDEX,
+        )
+        return await self._read(transaction, sql, rows_per_fetch=min(self._op.limit * 2, 100))
+
+    def _sql(self, name: str) -> str:
+        schema, distance, query_type = self._scope.database.schema, "NULL::float8", "text"
+        if self._index:
+            distance = filled("item_distance", schema, distance=self._index.exact_distance)
+            query_type = "vector"
+        return filled(name, schema, item_distance=distance, query_type=query_type, most=_SMALL)
+
+    async def _read(
+        self,
+        transaction: Transaction,
+        sql: str,
+        *more: object,
+        rows_per_fetch: int = _ROWS_PER_FETCH,
+    ) -> bool:
+        """Take rows until the page is full, and return whether it is."""
+        arguments = self._scope.tenant, *self._bounds, self._sieve, self.query, *more
+        await transaction.fetch_sql(f"DECLARE found NO SCROLL CURSOR FOR {sql}", *arguments)
+        while found := await transaction.fetch_sql(f"FETCH {rows_per_fetch} FROM found"):
+            if await self._take(found):
+                return True
+        return False
+
+    async def _take(self, found: Iterable[Row]) -> bool:
+        """Add the rows that match to the page, and return whether it is full."""
+        pacer = Pacer()
+        for row in found:
+            if self._seen is not None:
+                if rows.name_of(row) in self._seen:
+                    continue
+                self._seen.add(rows.name_of(row))
+            await pacer.spend(len(row["value"]))
+            value = rows.value_of(self._scope.codec, row)
+            if self._filter and not filters.matches(value, self._filter):
+                continue
+            if self._to_skip:
+                self._to_skip -= 1
+                continue
+            score = self._index.score_of(row["distance"]) if self._index else None
+            namespace, times = rows.split(row["namespace"]), (row["created_at"], row["updated_at"])
+            self.items.append(SearchItem(namespace, row["key"], value, *times, score))
+            if row["ttl"] is not None:
+                self.mortal.append(rows.name_of(row))
+            if len(self.items) == self._op.limit:
+                return True
+        return False
+
+
+class Listing:
+    """A list of namespaces. A label `*` in a condition stands for any one label."""
+
+    def __init__(self, scope: Scope, op: ListNamespacesOp) -> None:
+        depth = rows.MAX_NAME_BYTES if op.max_depth is None else op.max_depth
+        _check_counts(limit=op.limit, offset=op.offset, max_depth=depth)
+        known: Namespace = ()
+        patterns = []
+        for match_type, path in op.match_conditions or ():
+            rows.join(path)
+            labels = "".join(("[^.]+" if each == "*" else re.escape(each)) + r"\." for each in path)
+            if match_type == "prefix":
+                patterns.append(rf"^\.{labels}")
+                known = tuple(path[: (*path, "*").index("*")])
+            elif match_type == "suffix":
+                patterns.append(rf"\.{labels}$")
+            else:
+                raise InvalidInputError(f'match_type is "prefix" or "suffix", not {match_type!r}.')
+        self._scope = scope
+        depth = min(depth, rows.MAX_NAME_BYTES)
+        self._arguments = *rows.bounds(known), patterns, depth, op.offset, op.limit
+
+    async def run(self) -> list[Namespace]:
+        found = await self._scope.database.fetch(
+            "list_namespaces", self._scope.tenant, *self._arguments, allowance=_ALLOWANCE
+        )
+        return [tuple(name.split(".")) if name else () for [name] in found]
+
+
+def _check_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 0:
+            raise InvalidInputError(f"{name} must be a whole number of 0 or more, not {count!r}.")

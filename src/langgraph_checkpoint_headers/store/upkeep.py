@@ -1,0 +1,125 @@
+"""Jobs over all of a tenant's memories."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+
+import msgspec
+from langgraph.store.base import Item
+from msgspec import Struct
+
+from ..calls.scope import Scope
+from ..errors import DamagedDataError, DecodingError
+from ..keys import NO_TENANT
+from ..paging import PAGE_BYTES
+from ..postgres.database import Database, Row, Transaction
+from ..postgres.shrinking import within_timeout
+from ..storage import envelope
+from . import rows
+
+_PER_PAGE = 500
+
+
+class Deleted(Struct):
+    memories: int = 0
+    bytes: int = 0
+
+
+class Failure(Struct, frozen=True):
+    """A memory that a job could not handle, and went on past."""
+
+    tenant: str | None
+    namespace: tuple[str, ...]
+    key: str
+    error: str
+
+
+class Rekeyed(Struct):
+    memories: int = 0
+    left_in_clear: int = 0
+    failures: list[Failure] = []
+
+
+async def tenants(scope: Scope) -> AsyncIterator[str]:
+    """The scope's own tenant. If that is none, then also each that has memories."""
+    yield (name := scope.tenant)
+    while scope.tenant == NO_TENANT and (
+        found := await scope.database.fetch("next_tenant_with_memories", name)
+    ):
+        yield (name := found[0][0])
+
+
+async def scan(database: Database, tenant: str) -> AsyncIterator[list[Row]]:
+    """Page through a tenant's rows in key order, with those that have expired."""
+    after = "", ""
+    while page := await database.fetch("scan_memories", tenant, *after, _PER_PAGE, PAGE_BYTES):
+        yield page
+        after = page[-1]["namespace"], page[-1]["key"]
+
+
+async def items(scope: Scope) -> AsyncIterator[Item]:
+    """Every living memory of the scope's tenant, in key order. None is refreshed."""
+    async for page in scan(scope.database, scope.tenant):
+        for row in page:
+            if row["is_alive"]:
+                yield rows.item_of(scope.codec, row)
+
+
+async def delete_tenant(database: Database, tenant: str) -> Deleted:
+    return await _delete_all(database, "delete_memories", tenant)
+
+
+async def sweep(scope: Scope, dry_run: bool) -> int:
+    """Delete the expired memories of the scope's tenant, or if it has none of all. Say how many."""
+
+    async def find(transaction: Transaction) -> list[Row]:
+        return await transaction.fetch("expired_by_tenant", scope.tenant or None)
+
+    count = 0
+    for tenant, due in await scope.database.transact(find):
+        if not dry_run:
+            due = (await _delete_all(scope.database, "delete_expired_memories", tenant)).memories
+        count += due
+    return count
+
+
+async def _delete_all(database: Database, statement: str, tenant: str) -> Deleted:
+    async def attempt(size: int) -> list[Row]:
+        return await database.transact(lambda each: each.fetch(statement, tenant, size))
+
+    deleted = Deleted()
+    while gone := await within_timeout(_PER_PAGE, attempt):
+        deleted.memories += len(gone)
+        deleted.bytes += sum(size for [size] in gone)
+    return deleted
+
+
+async def rekey(scope: Scope, *, include_clear: bool = False, dry_run: bool = False) -> Rekeyed:
+    """Write again, under the cipher's current key, the memories of each of `tenants(scope)`.
+
+    One that is in clear may belong to an application that has no key. Unless `include_clear`, it
+    is left as it is.
+    """
+    database, cipher, done = scope.database, scope.codec.cipher, Rekeyed()
+
+    async def rekey_one(tenant: str, row: Row) -> None:
+        name, old = rows.name_of(row), row["value"]
+        try:
+            plain = envelope.unseal(old, cipher)
+            sealed = msgspec.msgpack.decode(envelope.strip_checksum(old), type=envelope.Envelope)
+            if sealed.cipher_name is None and not include_clear:
+                done.left_in_clear += 1
+                return
+            new = envelope.seal(plain, cipher)
+        except (DamagedDataError, DecodingError) as error:
+            labels = rows.split(name.namespace)
+            done.failures.append(Failure(tenant or None, labels, name.key, str(error)))
+            return
+        if not dry_run:
+            await database.fetch("replace_memory_value", tenant, name.namespace, name.key, old, new)
+        done.memories += 1
+
+    async for tenant in tenants(scope):
+        async for page in scan(database, tenant):
+            await asyncio.gather(*map(partial(rekey_one, tenant), page))
+    return done
