@@ -139,7 +139,8 @@ async def test_a_change_of_dimensions_is_refused_with_a_way_out(indexed, other, 
     for call in (longer.asearch(HERE, query="t"), longer.aput(HERE, "new", {}), longer.setup()):
         with pytest.raises(SchemaError, match="have 8 dimensions, and this index has 9") as refusal:
             await call
-    await sql.execute(str(refusal.value).splitlines()[-1])
+    for statement in str(refusal.value).splitlines()[1:]:
+        await sql.execute(statement)
     await longer.setup()
     await longer.aput(HERE, "new", {})
     assert keys(await longer.asearch(HERE, query="t")) == ["new", "k"]

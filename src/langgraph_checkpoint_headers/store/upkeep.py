@@ -35,9 +35,9 @@ class Failure(Struct, frozen=True):
 
 
 class Rekeyed(Struct):
-    memories: int = 0
+    rekeyed: int = 0
     left_in_clear: int = 0
-    failures: list[Failure] = []
+    failed: list[Failure] = []
 
 
 async def tenants(scope: Scope) -> AsyncIterator[str]:
@@ -113,11 +113,11 @@ async def rekey(scope: Scope, *, include_clear: bool = False, dry_run: bool = Fa
             new = envelope.seal(plain, cipher)
         except (DamagedDataError, DecodingError) as error:
             labels = rows.split(name.namespace)
-            done.failures.append(Failure(tenant or None, labels, name.key, str(error)))
+            done.failed.append(Failure(tenant or None, labels, name.key, str(error)))
             return
         if not dry_run:
             await database.fetch("replace_memory_value", tenant, name.namespace, name.key, old, new)
-        done.memories += 1
+        done.rekeyed += 1
 
     async for tenant in tenants(scope):
         async for page in scan(database, tenant):
