@@ -3,10 +3,12 @@ import asyncio
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
-from . import calls, commands, plot, resources, runs, scale
+from . import agents, calls, commands, plot, resources, runs, scale
 from .harness import Bench
 
 SECTIONS = {
+    "agents": agents.costs,
+    "shapes": agents.sizes,
     "runs": runs.whole_runs,
     "settings": runs.other_settings,
     "sizes": runs.sizes,
@@ -16,7 +18,7 @@ SECTIONS = {
     "database": scale.database_size,
     "threads": scale.thread_listing,
     "tenfold": scale.tenfold,
-    "cost": resources.cost_per_step,
+    "server": resources.server_cpu,
     "commands": commands.command_line,
     "shadow": commands.shadowing,
     "plot": plot.growth,

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import operator
 import statistics
 import time
 from collections import defaultdict
@@ -73,6 +74,17 @@ class Bench:
         floor = [spread(times[name]) for name in (FLOOR, DURABLE) if name in times]
         ratio = statistics.median(official) / statistics.median(times[OURS])
         self.row(title, spread(official), spread(times[OURS]), f"{ratio:.1f}x", *floor)
+
+    def cost_row(self, title, times):
+        """Each repeat is set against its own floor, since a machine's speed drifts."""
+        floors = times[FLOOR]
+        official, ours = (
+            statistics.median(map(operator.sub, each, floors))
+            for each in (best_official(times), times[OURS])
+        )
+        floor = statistics.median(floors)
+        costs = seconds(official), seconds(ours), f"{official / ours:.1f}x"
+        self.row(title, *costs, spread(floors), f"{(floor + official) / (floor + ours):.1f}x")
 
     def sized_row(self, title, *pairs):
         cells = (

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import multiprocessing
-import os
 import re
 import statistics
 import time
@@ -16,13 +15,18 @@ from rich.filesize import decimal
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo import corpus
-from langgraph_checkpoint_headers.postgres.database import _keep_session
+from tests.support import shapes
 from tests.support.checkpoints import on, put
 
 from . import workloads as w
-from .harness import footprint, new_id, seconds, spread
+from .agents import conversation
+from .harness import OURS, SINGLE, contenders, new_id, seconds, spread
 
 _REPEATS = 3
+_BACKENDS = (
+    "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
+    "AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+)
 
 
 async def _history(saver, thread_id):
@@ -43,6 +47,7 @@ _WORK = {
     "300-way fan-out": w.fan_out(300),
     "A 10 MB value": w.unchanging_value(5, 10_000_000),
     "All history of a 60-turn chat": _history,
+    "500 threads of 1 MB at once": conversation(shapes.steps_beside_a_document, 1, threads=500),
     "100,000 threads": _many_threads,
 }
 
@@ -83,35 +88,29 @@ def _memory(name):
     return 1_024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-async def cost_per_step(bench):
-    bench.heading("Cost per checkpoint", "disk", "WAL", "statements", "server CPU")
-    cases = [
-        ("20-turn chats", w.chat(20), 100, 20),
-        ("200-turn chat", w.chat(200), 1_000, 2),
-        ("Tiny steps", w.counter(498), 500, 4),
-    ]
-    for title, work, checkpoints, runs in cases:
-        async with (
-            bench.database() as url,
-            asyncpg.create_pool(url, min_size=1, max_size=1, reset=_keep_session) as pool,
-        ):
-            saver, statements = AsyncHeaderSaver(pool), []
-            await work(saver, new_id())
-            async with pool.acquire() as connection:
-                backend = connection.get_server_pid()
-                connection._con.add_query_logger(statements.append)
-
-            async def repeat(work=work, saver=saver, runs=runs):
-                for _ in range(runs):
-                    await work(saver, new_id())
-
-            started, count = _cpu_seconds(backend), checkpoints * runs
-            disk, wal = await footprint(url, repeat())
-            cpu = _cpu_seconds(backend) - started
-            sizes = decimal(disk // count), decimal(wal // count)
-            bench.row(title, *sizes, f"{len(statements) / count:.2f}", seconds(cpu / count))
+async def server_cpu(bench):
+    """The time of the backends that serve a saver. Vacuum and the WAL writer are left out."""
+    bench.heading("Server CPU for each turn", "official", "ours", "ratio")
+    cases = {
+        "5-turn chats": (w.chat(5), 5, 100),
+        "200-turn chat": (w.chat(200), 200, 1),
+        "`create_agent`, 20 turns": (conversation(shapes.one_agent, 20), 20, 10),
+        "Supervisor, 20 turns": (conversation(shapes.supervisor, 20), 20, 10),
+        "deepagents, 20 turns": (conversation(shapes.deep, 20), 20, 10),
+    }
+    for title in filter(bench.wants, cases):
+        work, turns, runs = cases[title]
+        async with bench.database() as url, contenders(url) as savers:
+            connection, spent = await asyncpg.connect(url), dict.fromkeys((SINGLE, OURS), 0)
+            backends = [pid for [pid] in await connection.fetch(_BACKENDS)]
+            await connection.close()
+            for is_warm in (False, *[True] * runs):
+                for name in spent:
+                    before = _cpu_seconds(backends)
+                    await work(savers[name], new_id())
+                    spent[name] += is_warm * (_cpu_seconds(backends) - before) / turns / runs
+        bench.row(title, *map(seconds, spent.values()), f"{spent[SINGLE] / spent[OURS]:.1f}x")
 
 
-def _cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def _cpu_seconds(pids):
+    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9

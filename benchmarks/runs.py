@@ -1,6 +1,5 @@
 """Whole graph runs: their time, their disk and their WAL."""
 
-import statistics
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -18,12 +17,10 @@ from .harness import (
     FLOOR,
     OURS,
     SINGLE,
-    best_official,
     contenders,
     footprint,
     new_id,
     race,
-    seconds,
 )
 
 # A title, the workload and how often to run it.
@@ -33,6 +30,7 @@ RUNS = [
     ("64 5-turn chats at once", w.chat(5, threads=64), 5),
     ("300-way fan-out", w.fan_out(300), 11),
     ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 5),
+    ("200-turn `TranscriptChannel` chat", w.chat(200, w.TranscriptChat), 5),
     ("Dict of files being edited", w.edited_files(), 5),
     ("Trimmed window of messages", w.trimmed_window(), 5),
     ("Growing string", w.growing_string(), 5),
@@ -54,13 +52,7 @@ async def whole_runs(bench):
     for title, work, repeats in RUNS:
         if bench.wants(title):
             async with bench.database() as url, durable_floor(url) as durable:
-                times = await _row(bench, title, work, repeats, url, {DURABLE: durable})
-            if "DeltaChannel" in title:
-                floor = statistics.median(times[FLOOR])
-                official = statistics.median(best_official(times)) - floor
-                ours = statistics.median(times[OURS]) - floor
-                ratio = f"{official / ours:.1f}x"
-                bench.row("the same, above the floor", seconds(official), seconds(ours), ratio)
+                await _row(bench, title, work, repeats, url, {DURABLE: durable})
 
 
 async def other_settings(bench):
@@ -93,11 +85,11 @@ async def sizes(bench):
     bench.heading("Disk, and WAL", "official", "ours", "ratio", "official", "ours", "ratio")
     for title, work, _ in RUNS:
         if title != "5-turn chat" and bench.wants(f"{title}, size"):
-            official, ours = [await _footprint(bench, work, name) for name in (SINGLE, OURS)]
+            official, ours = [await footprint_of(bench, work, name) for name in (SINGLE, OURS)]
             bench.sized_row(title, *zip(official, ours, strict=True))
 
 
-async def _footprint(bench, work, name):
+async def footprint_of(bench, work, name):
     """In a database of its own, so that no vacuum of the other's tables adds to its WAL."""
     async with bench.database() as url, contenders(url) as savers:
         await w.chat(2)(savers[name], new_id())  # A new database logs its catalog at first use.
@@ -110,7 +102,6 @@ async def _row(bench, title, work, repeats, url, more=(), **options):
         await race(savers, w.chat(2, threads=20), 1)  # Warms every connection.
         times = await race(savers, work, repeats)
     bench.timed_row(title, times)
-    return times
 
 
 def _keeps_prepared_statements(program):

@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
@@ -24,6 +25,11 @@ def extend(items, writes):
 
 class DeltaChat(TypedDict, total=False):
     messages: Annotated[list, DeltaChannel(extend)]
+    status: str
+
+
+class TranscriptChat(TypedDict, total=False):
+    messages: Annotated[list, TranscriptChannel]
     status: str
 
 

@@ -1,9 +1,11 @@
 import asyncio
+import enum
 import json
 import pickle
 
 import asyncpg
 import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, CheckpointRemovedError
@@ -17,6 +19,7 @@ from tests.support.checkpoints import (
     put,
     values,
 )
+from tests.support.graphs import echo, turns
 from tests.support.proxy import proxy_to
 
 
@@ -189,3 +192,35 @@ async def test_saver_works_on_the_applications_own_pool_and_gives_it_back(url, s
         async for _ in saver.alist(on()):
             assert pool.get_idle_size() == 1
         assert (await saver.aprune(["t"])).checkpoints == 9
+
+
+@pytest.mark.parametrize("size", [1, 300], ids=["small", "large"])
+async def test_list_changed_without_a_new_version_reads_the_same_warm_and_cold(
+    saver, other, open_saver, size
+):
+    found = []
+    async with open_saver(cache_bytes=0) as cold:
+        for name, writer in ("warm", saver), ("cold", cold):
+            first = checkpoint({"log": pages(size)})
+            config = await saver.aput(on(name), first, {}, first["channel_versions"])
+            changed = first | {"id": "z", "channel_values": {"log": ["changed"]}}
+            await writer.aput(config, changed, {}, {})
+            found.append(await values(other, on(name)))
+    assert found == [{"log": pages(size)}] * 2
+
+
+class Stage(enum.Enum):
+    PAID = "paid"
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 10**6])
+async def test_worker_that_lacks_a_class_leaves_its_values_as_they_are(open_saver, cache_bytes):
+    knowing = JsonPlusSerializer(allowed_msgpack_modules=[(__name__, "Stage")])
+    lacking = JsonPlusSerializer(allowed_msgpack_modules=[])
+    async with (
+        open_saver(serde=knowing) as saver,
+        open_saver(serde=lacking, cache_bytes=cache_bytes) as without,
+    ):
+        await echo(saver).ainvoke({"log": [], "goal": Stage.PAID}, on())
+        assert (await turns(echo(without), 1))["goal"] != Stage.PAID
+        assert (await values(saver, on()))["goal"] is Stage.PAID

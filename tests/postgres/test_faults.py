@@ -1,10 +1,8 @@
 import asyncio
-import copy
 import logging
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
 import asyncpg
 import pytest
@@ -17,10 +15,11 @@ from langgraph_checkpoint_headers import (
     InputTypeError,
     UsageError,
 )
-from langgraph_checkpoint_headers.demo.embedded import free_port, throwaway_postgres
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from tests.support import graphs
 from tests.support.checkpoints import grow, id_of, ids, listed, on, pages, put, row_counts, values
 from tests.support.commands import ROOT
+from tests.support.databases import standby_of
 from tests.support.graphs import echo, log_of, play, turns
 from tests.support.proxy import proxy_to, through
 
@@ -151,21 +150,6 @@ async def test_primary_that_turned_read_only_is_left_for_the_next_host(own_serve
             counted = "SELECT count(*) FROM checkpoint_headers.headers"
             assert (await old.fetchval(counted), await new.fetchval(counted)) == (6, 9)
             await asyncio.gather(old.close(), new.close())
-
-
-@contextmanager
-def standby_of(primary):
-    standby = copy.copy(primary)
-    standby.data, standby.port = primary.data.with_name("standby"), free_port()
-    options = ["--dbname", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
-    primary.run("pg_basebackup", "--pgdata", standby.data, *options)
-    with (standby.data / "postgresql.conf").open("a") as file:
-        file.write(f"port = {standby.port}\n")
-    standby.start()
-    try:
-        yield standby
-    finally:
-        standby.stop("immediate")
 
 
 WORKER = """

@@ -98,3 +98,20 @@ async def until(condition):
     async with asyncio.timeout(10):
         while not await condition():
             await asyncio.sleep(0.005)
+
+
+async def mark_time(sql):
+    """Return a function that puts every row back as it is now, as a failover would."""
+    async with sql.transaction(isolation="repeatable_read"):
+        rows = {table: await sql.fetch(f"TABLE {table}") for table in TABLES}
+
+    async def rewind():
+        async with sql.transaction():
+            for table in TABLES:
+                await sql.execute(f"DELETE FROM {table}")
+            for table, found in rows.items():
+                if found:
+                    places = ", ".join(f"${n + 1}" for n in range(len(found[0])))
+                    await sql.executemany(f"INSERT INTO {table} VALUES ({places})", found)
+
+    return rewind

@@ -1,11 +1,12 @@
+import copy
 import secrets
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import urlsplit
 
 import asyncpg
 
-from langgraph_checkpoint_headers.demo.embedded import install
+from langgraph_checkpoint_headers.demo.embedded import free_port, install
 
 
 @asynccontextmanager
@@ -25,3 +26,18 @@ def psql(url, script):
     program = [install() / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
     done = subprocess.run(program, input=script, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@contextmanager
+def standby_of(primary):
+    standby = copy.copy(primary)
+    standby.data, standby.port = primary.data.with_name("standby"), free_port()
+    options = ["--dbname", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+    primary.run("pg_basebackup", "--pgdata", standby.data, *options)
+    with (standby.data / "postgresql.conf").open("a") as file:
+        file.write(f"port = {standby.port}\n")
+    standby.start()
+    try:
+        yield standby
+    finally:
+        standby.stop("immediate")

@@ -111,7 +111,7 @@ class Planner:
     def store_writes(
         self, group_id: int, task: TaskWrites, nearby: Sequence[tuple[str, Held]]
     ) -> dict[int, Held]:
-        """Give each large slot a blob, so that it can be an edit and be borrowed from. By number."""
+        """Give each large slot a blob, to edit and to borrow from. By number."""
         self.bytes_to_pack += sum([len(s.data) for s in task.slots if len(s.data) < _WORTH_LINKING])
         return {
             number: self.store(group_id, slot.channel, slot.value, nearby, is_write=True)

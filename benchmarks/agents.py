@@ -1,0 +1,66 @@
+"""Real agents, in the shapes of `tests/support/shapes.py`: what saving costs, and what it stores.
+
+A run's cost is its time above the same run on a saver that stores nothing.
+"""
+
+import asyncio
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.support import shapes
+
+from . import workloads as w
+from .harness import OURS, SINGLE, contenders, race
+from .runs import footprint_of
+
+SHAPES = {
+    "One `create_agent`": shapes.one_agent,
+    "With three middlewares": shapes.middlewares,
+    "deepagents": shapes.deep,
+    "Supervisor of two agents": shapes.supervisor,
+    "Hand-off with `Command.PARENT`": shapes.hand_off,
+    "Nodes return the whole state": shapes.whole_state,
+    "Each answer regenerated": shapes.regenerated,
+    "`Send` of the state, 50 KB a turn": shapes.sent_state,
+    "A 300 KB image every fifth turn": shapes.images,
+    "Forks beside a 2 MB document": shapes.forks_beside_a_document,
+}
+
+
+def conversation(shape, turns, threads=1):
+    graph, play = shape(InMemorySaver())  # Building it takes longer than a short run.
+
+    async def converse(thread_id):
+        for turn in range(turns):
+            assert await play(turn, w.on(thread_id))
+
+    async def run(saver, thread_id):
+        graph.checkpointer = saver
+        await asyncio.gather(*(converse(f"{thread_id}-{n}") for n in range(threads)))
+
+    return run
+
+
+async def costs(bench):
+    bench.heading("Cost of saving", "official", "ours", "ratio", "floor", "ratio of whole runs")
+    for turns, repeats in (5, 31), (60, 5):
+        for name, shape in SHAPES.items():
+            if bench.wants(title := f"{name}, {turns} turns"):
+                async with bench.database() as url, contenders(url) as savers:
+                    await race(savers, conversation(shape, 2, threads=10), 1)
+                    bench.cost_row(title, await race(savers, conversation(shape, turns), repeats))
+
+
+async def sizes(bench):
+    bench.heading("100 turns: disk, and WAL", *("official", "ours", "ratio") * 2)
+    works = {
+        name: conversation(shape, 40 if shape is shapes.sent_state else 100)
+        for name, shape in SHAPES.items()
+    }
+    works["100 threads, six steps beside 1 MB"] = conversation(
+        shapes.steps_beside_a_document, 1, threads=100
+    )
+    for title, work in works.items():
+        if bench.wants(title):
+            official, ours = [await footprint_of(bench, work, name) for name in (SINGLE, OURS)]
+            bench.sized_row(title, *zip(official, ours, strict=True))
