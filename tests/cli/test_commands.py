@@ -1,22 +1,19 @@
 import asyncio
-import shlex
 from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 import typer
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from typer.testing import CliRunner
 
 from langgraph_checkpoint_headers import DecodingError
 from langgraph_checkpoint_headers.cli import arguments
-from langgraph_checkpoint_headers.cli.app import app
 from langgraph_checkpoint_headers.postgres.schema import REVISION
 from tests.support import graphs
 from tests.support.checkpoints import age, encrypting, grow, ids, on, put, values
 from tests.support.commands import as_json
+from tests.support.databases import psql
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
-from tests.support.partitions import only_partition_began
 
 OLD_KEY, NEW_KEY = b"o" * 32, b"n" * 32
 DELTA_GRAPH = echo(None, graphs.DeltaLog)
@@ -37,44 +34,11 @@ class Rotating:
 ROTATING = EncryptedSerializer(Rotating())
 
 
-@pytest.fixture
-def run(url, schema):
-    async def run(line, url=url, schema=schema):
-        environment = {"DATABASE_URL": url, "CHECKPOINT_HEADERS_SCHEMA": schema}
-        done = await asyncio.to_thread(
-            CliRunner().invoke, app, shlex.split(line), env=environment, catch_exceptions=False
-        )
-        done.returncode = done.exit_code
-        return done
-
-    return run
-
-
-async def test_upgrade_migrates_or_prints_its_sql(run, sql, schema):
+async def test_upgrade_migrates_or_prints_its_sql(run, url, sql, schema):
     script = (await run("upgrade --sql", url="", schema=f"{schema}_b")).stdout
-    await sql.execute(script)
+    psql(url, script)
     assert as_json(await run("upgrade --json", schema=f"{schema}_b"))["before"] == REVISION
     await sql.execute(f"DROP SCHEMA {schema}_b CASCADE")
-
-
-async def test_status_shows_sizes_and_whether_maintenance_is_overdue(run, saver):
-    await grow(saver.for_tenant("acme"), 30, on("large"))
-    await grow(saver, 1, on("small"))
-    found = as_json(await run("status --json"))
-    assert (found["revision"], found["threads"], found["maintenance_overdue"]) == (
-        REVISION,
-        2,
-        False,
-    )
-    assert [(e["tenant"], e["thread_id"]) for e in found["largest_threads"]] == [
-        ("acme", "large"),
-        (None, "small"),
-    ]
-    assert found["bytes"] > found["partitions"][0]["bytes"] > found["largest_threads"][0]["bytes"]
-    await only_partition_began(saver, days_ago=30)
-    assert "overdue" in (await run("status")).stdout
-    await run("maintain")
-    assert "up to date" in (await run("status")).stdout
 
 
 async def test_maintain_and_prune_have_dry_runs(run, saver, sql):

@@ -1,9 +1,28 @@
 """The `checkpoint-headers` command."""
 
-from . import demonstrating, deploying, inspecting, monitoring, moving, operating
+from . import (
+    demonstrating,
+    deploying,
+    inspecting,
+    memories,
+    monitoring,
+    moving,
+    operating,
+    recovering,
+)
 from .app import app
 
-__all__ = ["demonstrating", "deploying", "inspecting", "main", "monitoring", "moving", "operating"]
+__all__ = [
+    "demonstrating",
+    "deploying",
+    "inspecting",
+    "main",
+    "memories",
+    "monitoring",
+    "moving",
+    "operating",
+    "recovering",
+]
 
 
 def main() -> None:

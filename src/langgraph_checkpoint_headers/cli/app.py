@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Annotated, Any
 
 import typer
@@ -39,6 +40,22 @@ _Serde = Annotated[
     typer.Option(metavar="MODULE:ATTR", help="The application's serializer, or its AES key."),
 ]
 _Command = Callable[..., Coroutine[Any, Any, int | None]]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        version = metadata.version("langgraph-checkpoint-headers")
+        print(f"checkpoint-headers {version}, for schema revision {schema.REVISION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 class Invocation(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The commands that work through many threads: maintain, prune, verify and rekey."""
+"""The commands that work through many threads: maintain, prune and rekey."""
 
 from collections import Counter
 from datetime import timedelta
@@ -13,11 +13,11 @@ from ..keys import Thread
 from ..prune import policy
 from ..threads import directory
 from ..threads import rekey as rekeying
-from ..threads import verify as verifying
 from ..threads.locking import Removed
+from . import memories
 from .app import DryRun, Invocation, command
 from .arguments import duration_option
-from .output import size
+from .output import count, size
 from .sweeping import Sweep
 
 
@@ -83,32 +83,22 @@ async def prune_threads(
     async for each in sweep.results("Pruning"):
         removed += each
     invocation.output.line(
-        f"{'Would remove' if dry_run else 'Removed'} {removed.checkpoints:,} checkpoints, "
-        f"{removed.writes:,} writes and {size(removed.bytes)} from {sweep.done:,} threads."
+        f"{'Would remove' if dry_run else 'Removed'} "
+        f"{count(removed.checkpoints, 'checkpoint')}, {count(removed.writes, 'write')} and "
+        f"{size(removed.bytes)} from {count(sweep.done, 'thread')}."
     )
     return sweep.finish(asdict(removed) | {"dry_run": dry_run})
-
-
-@command("verify")
-async def verify(
-    invocation: Invocation, thread_ids: Annotated[list[str] | None, typer.Argument()] = None
-) -> int:
-    """Check that every checkpoint rebuilds, in the named threads or in all."""
-    sweep = Sweep(invocation, verifying.verify, thread_ids)
-    count = sum([each async for each in sweep.results("Verifying")])
-    invocation.output.line(f"{count:,} checkpoints in {sweep.done:,} threads rebuild.")
-    return sweep.finish({"checkpoints": count})
 
 
 @command("rekey")
 async def rekey(
     invocation: Invocation,
     include_clear: Annotated[
-        bool, typer.Option("--include-clear", help="Also encrypt the threads that are in clear.")
+        bool, typer.Option("--include-clear", help="Also encrypt what is in clear.")
     ] = False,
     dry_run: DryRun = False,
 ) -> int:
-    """Put encrypted threads under a new key. --serde must write with it and read with both."""
+    """Put what is encrypted under a new key. --serde must write with it and read with both."""
     if invocation.saver.scope.codec.cipher is None:
         raise InvalidInputError("rekey needs --serde, naming an EncryptedSerializer or a key.")
 
@@ -132,11 +122,14 @@ async def rekey(
             f"{in_clear.total():,} {verb} left in clear. Once every application that reads them "
             "has the key, add --include-clear."
         )
-    return sweep.finish(
+    of_memories = await memories.rekey(invocation, include_clear, dry_run)
+    code = sweep.finish(
         {
             "threads": rekeyed.total(),
+            "memories": of_memories,
             "left_in_clear": in_clear.total(),
             "left_in_clear_by_tenant": in_clear,
             "dry_run": dry_run,
         }
     )
+    return memories.finish(invocation, of_memories.failed) or code

@@ -16,7 +16,7 @@ from ..storage.metadata import searchable
 
 T = TypeVar("T")
 
-__all__ = ["Output", "complain", "size", "tracked"]
+__all__ = ["Output", "complain", "count", "size", "tracked"]
 
 _PIPED_WIDTH = 10_000
 
@@ -43,6 +43,10 @@ class Output:
         if table.row_count:
             # In a pipe, a folded id could not be searched for.
             Console(width=None if Console().is_terminal else _PIPED_WIDTH).print(table)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def complain(message: str) -> None:

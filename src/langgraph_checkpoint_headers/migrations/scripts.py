@@ -85,6 +85,10 @@ class History:
             statements.append(filled("discard_data"))
         for step in reversed(steps):
             statements += _collect(self._modules[step].downgrade)
+        # Revision 0001 has a query of no columns, which Citus cannot run.
+        statements = [
+            each.replace("(SELECT FROM threads)", "(TABLE threads)") for each in statements
+        ]
         return statements + _record(target)
 
     def downgrade_alone(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:

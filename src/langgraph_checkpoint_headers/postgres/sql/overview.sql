@@ -1,19 +1,47 @@
--- name: all_partitions
-SELECT partition_key, is_open, partition_key > {this_second} FROM {schema}.partitions ORDER BY 1
+-- name: health
+SELECT {schema}.check_fit({saver}), current_setting('transaction_read_only')::boolean AS is_read_only
 
--- name: threads_per_partition
-SELECT partition_key, count(*) FROM {schema}.threads GROUP BY 1
+-- name: all_partitions
+SELECT partition_key, is_open, partition_key > {this_second} AS is_ahead
+FROM {schema}.partitions ORDER BY 1
+
+-- name: record_maintenance
+UPDATE {schema}.settings SET maintained_at = now()
+
+-- name: record_expiry
+UPDATE {schema}.settings SET maintained_at = now(), expired_at = now()
+
+-- name: last_maintenance
+SELECT maintained_at, expired_at FROM {schema}.settings
+
+-- name: thread_counts
+-- A row that has had no calls was made only to be locked or claimed.
+SELECT partition_key, {shown_status} AS shown, tenant, count(*) FROM {schema}.threads WHERE seq > 0
+GROUP BY 1, 2, 3
+
+-- name: longest_idle
+SELECT tenant, thread_id, {shown_status} AS shown, updated_at FROM {schema}.threads WHERE seq > 0
+ORDER BY updated_at LIMIT 1
+
+-- name: count_memories
+SELECT count(*) FROM {schema}.memories
 
 -- name: our_tables
+-- The tables $2 and their partitions. A partition's name ends in its key.
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-WHERE n.nspname = $1::text AND relkind = 'r'
-  AND relname ~ '^(threads|(blobs|headers|transcripts|writes)_[0-9]+)$'
+LEFT JOIN pg_catalog.pg_inherits ON inhrelid = c.oid
+LEFT JOIN pg_catalog.pg_class parent ON parent.oid = inhparent
+WHERE n.nspname = $1::text AND c.relkind = 'r'
+  AND coalesce(parent.relname, c.relname)::text = ANY ($2::text[])
+
+-- name: key_of_partition
+substr(c.relname, length(parent.relname) + 2)::bigint
 
 -- name: table_sizes
-SELECT relname::text, pg_total_relation_size(c.oid) {our_tables}
+SELECT {key_of_partition}, pg_total_relation_size(c.oid) {our_tables}
 
 -- name: distributed_table_sizes
-SELECT relname::text, citus_total_relation_size(c.oid) {our_tables}
+SELECT {key_of_partition}, citus_total_relation_size(c.oid) {our_tables}
 
 -- name: largest_threads
 SELECT tenant, thread_id, sum(bytes)::bigint AS bytes

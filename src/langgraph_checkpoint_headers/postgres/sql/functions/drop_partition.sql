@@ -13,7 +13,15 @@ BEGIN
     SET LOCAL lock_timeout = '3s';
     PERFORM FROM partitions WHERE partition_key = part AND NOT is_open FOR UPDATE;
     IF NOT FOUND THEN
-        RETURN NOT EXISTS (SELECT FROM partitions WHERE partition_key = part);
+        IF EXISTS (SELECT 1 FROM partitions WHERE partition_key = part) THEN
+            RETURN false;
+        END IF;
+        -- Logical replication takes the row away, and leaves the tables.
+        PERFORM FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+        WHERE inhparent = 'blobs'::regclass AND relname = 'blobs_' || part;
+        IF NOT FOUND THEN
+            RETURN true;
+        END IF;
     END IF;
     FOREACH parent IN ARRAY parents LOOP
         EXECUTE format('LOCK %I IN SHARE UPDATE EXCLUSIVE MODE', parent || '_' || part);

@@ -1,0 +1,1 @@
+ALTER TABLE settings DROP maintained_at, DROP expired_at;

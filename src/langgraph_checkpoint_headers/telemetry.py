@@ -1,0 +1,117 @@
+"""Spans, metrics and logs. None holds a value or an error's text, and only logs name a thread.
+
+They go through OpenTelemetry's API, which does nothing until the application sets up an SDK.
+"""
+
+import functools
+import inspect
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import perf_counter
+from typing import Any, TypeVar
+
+from opentelemetry import metrics, trace
+
+from .keys import Thread
+
+T = TypeVar("T")
+
+_NAME = "langgraph_checkpoint_headers"
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
+_HIT, _MISS = {"result": "hit"}, {"result": "miss"}
+
+logger = logging.getLogger(_NAME)
+_tracer, _meter = trace.get_tracer(_NAME), metrics.get_meter(_NAME)
+
+
+def _counter(name: str, unit: str, description: str) -> metrics.Counter:
+    return _meter.create_counter(f"checkpoint_headers.{name}", unit, description)
+
+
+def _timer(name: str, description: str) -> metrics.Histogram:
+    return _meter.create_histogram(
+        f"checkpoint_headers.{name}", "s", description, explicit_bucket_boundaries_advisory=_BUCKETS
+    )
+
+
+_durations = _timer("call.duration", "How long each call of a saver took.")
+connection_waits = _timer("connection.wait", "How long a call waited while the pool was in use.")
+bytes_given = _counter("bytes.given", "By", "The serialized size of what was put and written.")
+bytes_stored = _counter("bytes.stored", "By", "What was stored for it, without rows' overhead.")
+retries = _counter("retries", "{attempt}", "Attempts that failed and were made again.")
+conflicts = _counter("conflicts", "{batch}", "Writes that were refused with ThreadConflictError.")
+_loads = _counter("cache.loads", "{checkpoint}", "Loaded checkpoints, by whether values were held.")
+
+
+def count_load(*, is_hit: bool) -> None:
+    _loads.add(1, _HIT if is_hit else _MISS)
+
+
+def error_type(error: BaseException) -> dict[str, str]:
+    return {"error.type": type(error).__name__}
+
+
+def log_removal(verb: str, thread: Thread, checkpoints: int | None = None) -> None:
+    """Call it once the removal is committed."""
+    tenant = f" of tenant {thread.tenant!r}" if thread.tenant else ""
+    count = "" if checkpoints is None else f"; checkpoints removed: {checkpoints}"
+    logger.info("%s thread %r%s%s", verb, thread.id, tenant, count)
+
+
+def trace_calls(cls: type[T]) -> type[T]:
+    """Give each public async method a span and a duration, named after its sync twin."""
+    for name, method in inspect.getmembers(cls, inspect.isfunction):
+        if name.startswith("a") and method.__module__.startswith(_NAME):
+            if inspect.iscoroutinefunction(method):
+                setattr(cls, name, _traced(method))
+            elif name.startswith("alist"):
+                setattr(cls, name, _traced_iterator(method))
+    return cls
+
+
+def _names(method: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    call = method.__name__.removeprefix("a")
+    return f"checkpoint_headers.{call}", {"call": call}
+
+
+def _traced(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    span_name, usual = _names(method)
+
+    @functools.wraps(method)
+    async def call(*args: Any, **kwargs: Any) -> T:
+        span, attributes, began = _tracer.start_span(span_name), usual, perf_counter()
+        try:
+            return await method(*args, **kwargs)
+        except Exception as error:
+            attributes = usual | _mark_failed(span, error)
+            raise
+        finally:
+            _durations.record(perf_counter() - began, attributes)
+            span.end()
+
+    return call
+
+
+def _traced_iterator(method: Callable[..., AsyncIterator[T]]) -> Callable[..., AsyncIterator[T]]:
+    span_name, usual = _names(method)
+
+    async def iterate(items: AsyncIterator[T]) -> AsyncIterator[T]:
+        span, attributes, began = _tracer.start_span(span_name), usual, perf_counter()
+        try:
+            async for item in items:
+                yield item
+        except Exception as error:
+            attributes = usual | _mark_failed(span, error)
+            raise
+        finally:
+            _durations.record(perf_counter() - began, attributes)
+            span.end()
+
+    return functools.wraps(method)(lambda *args, **kwargs: iterate(method(*args, **kwargs)))
+
+
+def _mark_failed(span: trace.Span, error: Exception) -> dict[str, str]:
+    """With its type alone: its text may name a thread, a channel or a class."""
+    span.set_status(trace.StatusCode.ERROR)
+    span.set_attributes(error_type(error))
+    return error_type(error)
