@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from langgraph.types import Command
+from msgspec.structs import replace
 
 from langgraph_checkpoint_headers import InvalidInputError
 from langgraph_checkpoint_headers.threads.directory import STATUSES
@@ -79,3 +80,60 @@ async def test_row_that_holds_nothing_is_not_listed(saver, sql):
     await sql.execute("UPDATE threads SET seq = 0")
     assert await names(saver.for_tenant("acme")) == []
     assert await listed(saver.alist_tenants()) == []
+
+
+async def test_update_labels_a_thread_and_changes_nothing_else(saver, other):
+    graph = graphs.asking(saver)
+    await turns(graph, 1, thread(user_id="u1", plan="free"))
+    await turns(graph, 1, thread("newer"))
+    before, history = await other.aget_thread("t"), await listed(other.alist(thread()))
+    labels = {"title": "it's %s", "tags": ["a", "b"], "owner": {"id": 1}}
+    updated = await other.aupdate_thread("t", metadata=labels | {"plan": None, "api_key": "sk-1"})
+    assert updated == await saver.aget_thread("t")
+    assert updated == replace(before, metadata=labels | {"user_id": "u1"})
+    assert await names(saver) == ["newer", "t"]
+    assert await names(saver, filter={"tags": ["b"]}) == ["t"]
+    assert await listed(other.alist(thread())) == history
+
+    await graph.ainvoke(Command(resume="a"), thread())
+    await saver.aprune(["t"])
+    assert (await other.aget_thread("t")).metadata == updated.metadata
+
+
+async def test_update_during_a_run_does_not_stop_it(saver, other):
+    await turns(echo(saver), 1)
+    graph = graphs.disturbed(saver, lambda: other.aupdate_thread("t", metadata={"title": "Trip"}))
+    assert (await turns(graph, 1, start=1))["log"] == graphs.log_of(2)
+    assert (await other.aget_thread("t")).metadata == {"title": "Trip"}
+
+
+async def test_update_refuses_what_it_cannot_store(saver):
+    await put(saver, on(), {})
+    assert await saver.for_tenant("acme").aget_thread("t") is None
+    with pytest.raises(InvalidInputError, match="does not exist"):
+        await saver.for_tenant("acme").aupdate_thread("t", pinned=True)
+    for options in ({"metadata": "title"}, {"metadata": {1: "a"}}, {"pinned": "no"}):
+        with pytest.raises(TypeError, match=next(iter(options))):
+            await saver.aupdate_thread("t", **options)
+    assert await listed(saver.alist_tenants()) == []
+
+
+async def test_count_agrees_with_the_list_and_any_excluded_label_hides_a_thread(saver, sql):
+    labels = {"plain": {}, "archived": {"archived": True}, "spam": {"tags": ["spam", "x"]}}
+    for name, each in (labels | {"restored": {"archived": False}}).items():
+        await turns(graphs.asking(saver) if each else echo(saver), 1, thread(name, user_id="u1"))
+        await saver.aupdate_thread(name, metadata=each)
+    await turns(echo(saver.for_tenant("acme")), 1, thread(user_id="u1"))
+    await age(sql, ["spam"], 2)
+    hidden = {"archived": True, "tags": ["spam"]}
+    for options, expected in [
+        ({}, ["restored", "archived", "plain", "spam"]),
+        ({"exclude": hidden, "filter": {"user_id": "u1"}}, ["restored", "plain"]),
+        ({"exclude": hidden, "status": "interrupted"}, ["restored"]),
+        ({"exclude": {}, "idle_for": timedelta(days=1)}, ["spam"]),
+        ({"status": "running"}, []),
+    ]:
+        assert await names(saver, **options) == expected
+        assert await saver.acount_threads(**options) == len(expected)
+    with pytest.raises(TypeError, match="exclude"):
+        await saver.acount_threads(exclude="archived")

@@ -11,7 +11,7 @@ from ..checkpoints.channels import get_channels
 from ..checkpoints.listing import CheckpointHeader, Query
 from ..checkpoints.progress import Progress
 from ..threads import copying, directory
-from ..threads.directory import Status, ThreadSummary
+from ..threads.directory import Selection, Status, ThreadSummary
 from .core import SaverCore
 from .sync_bridge import blocking, blocking_iterator
 
@@ -70,20 +70,56 @@ class Browsing(SaverCore):
         *,
         status: Status | None = None,
         filter: dict[str, Any] | None = None,
+        exclude: dict[str, Any] | None = None,
         idle_for: timedelta | None = None,
         limit: int | None = None,
         after: str | None = None,
+        with_interrupts: bool = False,
     ) -> AsyncIterator[ThreadSummary]:
         """Threads, most recently active first.
 
         Args:
             status: Only those with this status.
             filter: Only those whose metadata contains this. It sees that of all their runs.
+            exclude: Leave out those whose metadata contains any one of these keys and values.
             idle_for: Only those that have had no put or pending write for this long.
             limit: At most so many.
             after: The `.cursor` of a listed thread, to go on from there.
+            with_interrupts: Also give the questions that wait in each, as `.interrupts`.
         """
-        return directory.list_threads(self.scope, status, filter, idle_for, limit, after)
+        selection = Selection(status, filter, exclude, idle_for)
+        return directory.list_threads(self.scope, selection, limit, after, with_interrupts)
+
+    async def acount_threads(
+        self,
+        *,
+        status: Status | None = None,
+        filter: dict[str, Any] | None = None,
+        exclude: dict[str, Any] | None = None,
+        idle_for: timedelta | None = None,
+    ) -> int:
+        """How many threads `alist_threads` would list with the same arguments."""
+        selection = Selection(status, filter, exclude, idle_for)
+        return await directory.count_threads(self.scope, selection)
+
+    async def aget_thread(
+        self, thread_id: str, *, with_interrupts: bool = False
+    ) -> ThreadSummary | None:
+        """One thread as `alist_threads` would list it, or None if it does not exist."""
+        return await directory.get_thread(self.scope, self.scope.thread(thread_id), with_interrupts)
+
+    async def aupdate_thread(
+        self, thread_id: str, *, metadata: dict[str, Any] | None = None, pinned: bool | None = None
+    ) -> ThreadSummary:
+        """Label or pin a thread, and return it. This makes no checkpoint, and is not activity.
+
+        Args:
+            thread_id: A thread that exists. For any other, `InvalidInputError` is raised.
+            metadata: Keys to set, each to any JSON value. None removes a key. The rest stay.
+            pinned: True keeps the thread from expiring, and False lets it expire again.
+        """
+        scope = self.scope
+        return await directory.update_thread(scope, scope.thread(thread_id), metadata, pinned)
 
     def alist_tenants(self) -> AsyncIterator[str]:
         """The names of the tenants that have a thread, in order. A tenant's saver sees its own."""
@@ -102,5 +138,8 @@ class Browsing(SaverCore):
     get_progress = blocking(aget_progress)
     list_headers = blocking_iterator(alist_headers)
     list_threads = blocking_iterator(alist_threads)
+    count_threads = blocking(acount_threads)
+    get_thread = blocking(aget_thread)
+    update_thread = blocking(aupdate_thread)
     list_tenants = blocking_iterator(alist_tenants)
     copy_thread = blocking(acopy_thread)

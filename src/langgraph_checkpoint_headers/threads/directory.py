@@ -1,8 +1,9 @@
-"""The list of threads, most recently active first, and the list of tenants."""
+"""Threads without their state: listing, counting and labelling them. Also the list of tenants."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -10,22 +11,39 @@ from msgspec import Struct
 
 from ..calls.scope import Scope
 from ..checkpoints.listing import check_limit
-from ..errors import InvalidInputError
-from ..keys import NO_TENANT
-from ..limits import check_duration
+from ..errors import InputTypeError, InvalidInputError
+from ..keys import NO_TENANT, Thread
+from ..limits import MAX_METADATA_BYTES, check_duration, check_size
+from ..postgres.arguments import as_json
+from ..postgres.database import Row
 from ..storage import metadata
+from . import interrupts
 
 Status = Literal["interrupted", "error", "pending", "done", "running", "abandoned"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _THREADS_PER_PAGE = 500
+_FIRST_KEY = "0" * 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(-?\d{1,17})_([0-9a-f]{32})")
 
 
 class ThreadSummary(Struct, frozen=True):
-    """A thread, as `alist_threads` lists it."""
+    """A thread, without its state.
+
+    Attributes:
+        thread_id: Its id, as a string.
+        status: "running" while it is claimed, and "abandoned" if its claim lapsed with work left.
+            Else "interrupted" if a question waits, "error", "pending" if work is left, or "done".
+        metadata: That of all its runs and of `aupdate_thread`. The latest value of each key wins.
+        created_at: When it was first stored.
+        updated_at: When it last had a put or a pending write.
+        cursor: Pass it as `after` to go on from this thread.
+        pinned: Whether it is kept from expiring.
+        interrupts: LangGraph's `Interrupt`s that wait for an answer, each with an `.id` and a
+            `.value`. None unless they were asked for with `with_interrupts=True`.
+    """
 
     thread_id: str
     status: Status
@@ -33,42 +51,121 @@ class ThreadSummary(Struct, frozen=True):
     created_at: datetime
     updated_at: datetime
     cursor: str
-    """Pass it as `after` to go on from this thread."""
+    pinned: bool = False
+    interrupts: tuple[Any, ...] | None = None
+
+
+class Selection(Struct, frozen=True):
+    """Which threads to list or count. `alist_threads` explains the fields."""
+
+    status: Status | None = None
+    filter: Mapping[str, Any] | None = None
+    exclude: Mapping[str, Any] | None = None
+    idle_for: timedelta | None = None
+
+    async def arguments(self, scope: Scope) -> tuple[Any, ...]:
+        """The first five of each statement that selects threads."""
+        status, exclude = self.status, self.exclude
+        if status is not None and status not in STATUSES:
+            raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
+        if exclude is not None and not isinstance(exclude, Mapping):
+            raise InputTypeError('exclude must be a dict, such as {"archived": True}.')
+        check_duration("idle_for", self.idle_for)
+        return (
+            scope.tenant,
+            [status] if status else STATUSES,
+            metadata.filter_json(self.filter),
+            [metadata.filter_json({key: exclude[key]}) for key in exclude] if exclude else None,
+            await scope.database.time_ago(self.idle_for),
+        )
 
 
 async def list_threads(
-    scope: Scope,
-    status: Status | None,
-    filter: dict[str, Any] | None,
-    idle_for: timedelta | None,
-    limit: int | None,
-    after: str | None,
+    scope: Scope, selection: Selection, limit: int | None, after: str | None, with_interrupts: bool
 ) -> AsyncIterator[ThreadSummary]:
-    if status is not None and status not in STATUSES:
-        raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
-    check_duration("idle_for", idle_for)
     left = check_limit(limit)
-    database = scope.database
-    conditions = scope.tenant, [status] if status else STATUSES, metadata.filter_json(filter)
     before: tuple[datetime | None, str | None] = _parse_cursor(after) if after else (None, None)
-    idle_since = await database.time_ago(idle_for)
+    *conditions, idle_since = await selection.arguments(scope)
     if idle_since is not None and (before[0] is None or idle_since < before[0]):
-        before = idle_since, "0" * 32
+        before = idle_since, _FIRST_KEY
     while left > 0:
         size = int(min(left, _THREADS_PER_PAGE))
         minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)
-        page = await database.fetch("list_threads", *conditions, *before, minute, size)
-        for row in page:
-            before = row["updated_at"], row["thread_key"].hex
-            yield ThreadSummary(
-                row["thread_id"],
-                row["status"],
-                msgspec.json.decode(row["metadata"]),
-                row["created_at"],
-                row["updated_at"],
-                f"{(row['updated_at'] - _EPOCH) // _MICROSECOND}_{before[1]}",
-            )
-        left = left - size if len(page) == size else 0
+        page = await scope.database.fetch("list_threads", *conditions, *before, minute, size)
+        for summary in await _summaries(scope, page, with_interrupts):
+            yield summary
+        if len(page) < size:
+            return
+        left, before = left - size, (page[-1]["updated_at"], page[-1]["thread_key"].hex)
+
+
+async def scan_threads(scope: Scope, selection: Selection) -> AsyncIterator[list[ThreadSummary]]:
+    """In an order that activity does not change, so that a long job misses no thread."""
+    fetch = partial(scope.database.fetch, "selected_threads_by_key")
+    conditions, after = await selection.arguments(scope), _FIRST_KEY
+    while page := await fetch(*conditions, after, _THREADS_PER_PAGE):
+        yield await _summaries(scope, page)
+        after = page[-1]["thread_key"]
+
+
+async def count_threads(scope: Scope, selection: Selection) -> int:
+    conditions = await selection.arguments(scope)
+    return int((await scope.database.fetch("count_selected_threads", *conditions))[0][0])
+
+
+async def get_thread(scope: Scope, thread: Thread, with_interrupts: bool) -> ThreadSummary | None:
+    found = await scope.database.fetch("get_thread", thread.key)
+    return (await _summaries(scope, found, with_interrupts))[0] if found else None
+
+
+async def update_thread(
+    scope: Scope, thread: Thread, given: Mapping[str, Any] | None, pinned: bool | None
+) -> ThreadSummary:
+    if pinned is not None and not isinstance(pinned, bool):
+        raise InputTypeError(f"pinned must be True, False or None, not {pinned!r}.")
+    new, removed = split_metadata(given)
+    changes = as_json(metadata.searchable(new)), metadata.searchable(removed), pinned
+    found = await scope.database.fetch("update_thread", thread.key, *changes)
+    if not found:
+        raise InvalidInputError(
+            f"Thread {thread.id!r} does not exist. To give a new thread metadata, pass it in "
+            'config["metadata"] of its first run.'
+        )
+    return (await _summaries(scope, found))[0]
+
+
+def split_metadata(given: Mapping[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
+    """Return what to set, which is without credentials as a run's is, and the keys to remove."""
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise InputTypeError('metadata must be a dict with string keys, such as {"title": "Trip"}.')
+    new: Any = {key: value for key, value in given.items() if value is not None}
+    new = metadata.merge({}, new)
+    check_size("The thread's metadata", len(as_json(metadata.searchable(new))), MAX_METADATA_BYTES)
+    return new, [key for key, value in given.items() if value is None]
+
+
+async def _summaries(
+    scope: Scope, rows: list[Row], with_interrupts: bool = False
+) -> list[ThreadSummary]:
+    waiting = {}
+    if with_interrupts:
+        asking = (row for row in rows if row["status"] == "interrupted")
+        threads = [Thread(scope.tenant, r["thread_id"], r["thread_key"].hex) for r in asking]
+        waiting = await interrupts.waiting(scope, threads)
+    return [
+        ThreadSummary(
+            row["thread_id"],
+            row["status"],
+            msgspec.json.decode(row["metadata"]),
+            row["created_at"],
+            row["updated_at"],
+            f"{(row['updated_at'] - _EPOCH) // _MICROSECOND}_{row['thread_key'].hex}",
+            row["pinned"],
+            waiting.get(row["thread_id"], ()) if with_interrupts else None,
+        )
+        for row in rows
+    ]
 
 
 async def list_tenants(scope: Scope) -> AsyncIterator[str]:

@@ -39,26 +39,17 @@ SELECT {schema}.refresh_thread($1, $2, $3, $4, $5)
 
 -- name: scan_threads
 -- Looks at $4 threads, however few are idle since $3. Returns the idle ones, and the last.
-SELECT thread_key, tenant, thread_id, partition_key, status, is_idle
+SELECT thread_key, tenant, thread_id, partition_key, status, pinned, is_idle
 FROM (
     SELECT *, lead(thread_key) OVER (ORDER BY thread_key) IS NULL AS is_last
     FROM (
-        SELECT thread_key, tenant, thread_id, partition_key, {shown_status} AS status,
+        SELECT thread_key, tenant, thread_id, partition_key, {shown_status} AS status, pinned,
                $3::timestamptz IS NULL OR updated_at < $3 AS is_idle
         FROM {schema}.threads WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
         ORDER BY thread_key LIMIT $4
     ) page
 ) marked
 WHERE is_idle OR is_last ORDER BY thread_key
-
--- name: tenants_after
--- Looks at $2 threads, so the next call skips the rest of a large tenant's.
-SELECT DISTINCT tenant
-FROM (SELECT tenant FROM {schema}.threads WHERE tenant > $1 AND seq > 0 ORDER BY tenant LIMIT $2) page
-ORDER BY tenant
-
--- name: find_tenant
-SELECT tenant FROM {schema}.threads WHERE tenant = $1 AND seq > 0 LIMIT 1
 
 -- name: delete_threads
 SELECT key, {schema}.delete_thread(key::uuid, $2, $3, {saver}) FROM unnest($1::text[]) key
@@ -114,34 +105,6 @@ WHERE thread_key = $1
 
 -- name: time_ago
 SELECT now() - $1::interval
-
--- name: listed_thread
-SELECT thread_key, thread_id, {shown_status} AS status, metadata::text, created_at, updated_at
-FROM {schema}.threads
-WHERE tenant = $1 AND seq > 0 AND metadata IS NOT NULL
-  AND ($3::text IS NULL OR (metadata @> $3::text::jsonb AND metadata <> '{}'))
-  AND ($4::timestamptz IS NULL
-       OR (active_minute <= $6::bigint AND (updated_at, thread_key) < ($4, $5::uuid)))
-
--- name: unclaimed_thread
-{listed_thread} AND claim IS NULL
-
--- name: most_recent
-ORDER BY active_minute DESC, updated_at DESC, thread_key DESC LIMIT $7
-
--- name: list_threads
--- The index is ordered within each status, so take the first of each and merge them.
-({unclaimed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
-UNION ALL
--- Claimed threads are few, and have an index of their own.
-({listed_thread} AND claim IS NOT NULL AND {shown_status} = ANY ($2::text[]))
-ORDER BY updated_at DESC, thread_key DESC LIMIT $7
 
 -- name: latest_call
 -- The namespace of a subgraph's latest call. $3 is its path without the task ids.

@@ -1,0 +1,60 @@
+"""The questions that wait in many threads, read without any of their state."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from langgraph.checkpoint.serde.types import INTERRUPT
+from msgspec.structs import replace
+
+from ..calls.read_reply import Reading, ReadReply
+from ..calls.scope import Scope
+from ..errors import DamagedDataError
+from ..keys import ROOT_KEY, Address, Thread
+from ..postgres.arguments import as_json
+from ..storage import pending_writes
+from ..storage.pending_writes import TaskWrites
+
+_PART = "the interrupts"
+
+
+async def waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
+    """By thread id. It takes one statement, and one more if some are large enough to be blobs."""
+    if not threads:
+        return {}
+    with suppress(DamagedDataError):  # A prune may have moved the blobs between the two.
+        return await _waiting(scope, threads)
+    return await _waiting(scope, threads)
+
+
+async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
+    database, codec = scope.database, scope.codec
+    by_key = {thread.key: thread for thread in threads}
+    asked: dict[Address, list[tuple[int | None, TaskWrites]]] = defaultdict(list)
+    requests: dict[str, dict[str, list[object]]] = defaultdict(lambda: {"places": []})
+    for key, head_id, group_id, data in await database.fetch("waiting_questions", [*by_key]):
+        address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
+        with Reading(address, _PART):
+            task = pending_writes.unseal(data, codec.cipher)
+        task = replace(task, slots=[slot for slot in task.slots if slot.channel == INTERRUPT])
+        asked[address].append((group_id, task))
+        for link in task.links:
+            requests[key.hex]["places"].append((group_id, *link.place))
+
+    blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
+    if requests:
+        for key, info, data in await database.fetch("blobs_of_threads", as_json(requests)):
+            blobs[key].append((info, data))
+
+    found = {}
+    for address, tasks in asked.items():
+        thread, calls = address.thread, [task for _, task in tasks]
+        if thread.key in requests:
+            calls = ReadReply(thread, blobs[thread.key], codec.cipher).resolve(address, tasks)
+        with Reading(address, _PART):
+            values = [codec.load(write.slot.value) for write in pending_writes.settle(calls)]
+        found[thread.id] = tuple(
+            [each for value in values for each in (value if type(value) is list else [value])]
+        )
+    return found
