@@ -1,4 +1,4 @@
-"""The commands that move threads from and to the official saver."""
+"""The commands that move threads and memories from and to the official saver and store."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -8,26 +8,37 @@ import typer
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, SchemaError
 from ..switching import transfer
 from ..switching.importing import MetadataFilter
+from ..switching.memories import Export, Import, Moved
 from ..switching.official import Official
+from ..switching.official_store import OfficialStore
 from ..switching.transfer import ImportOptions, Outcome
 from ..threads import directory, locking
+from . import memories
 from .app import FOUND_PROBLEMS, Invocation, check_reachable, command
 from .output import size, tracked
 from .sweeping import Failure, finish
 
+_Only = Annotated[
+    Literal["threads", "memories"] | None, typer.Option(help="Copy these, and not the others.")
+]
+
 
 @command("import")
-async def import_threads(
+async def import_all(
     invocation: Invocation,
     source: Annotated[str, typer.Option("--from", help="The official saver's database.")],
     tenant_from: Annotated[
         str | None, typer.Option(metavar="KEY", help="The metadata key that names the tenant.")
     ] = None,
+    tenant_label: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The label, from 1, that names a memory's tenant."),
+    ] = None,
     no_tenant: Annotated[
-        bool, typer.Option("--no-tenant", help="Give no tenant to threads that name none.")
+        bool, typer.Option("--no-tenant", help="Give no tenant to what names none.")
     ] = False,
     keep_metadata: Annotated[
         list[str] | None,
@@ -40,20 +51,38 @@ async def import_threads(
     restore_deleted: Annotated[
         bool, typer.Option("--restore-deleted", help="Copy again what was deleted here.")
     ] = False,
+    unencrypted_vectors: Annotated[
+        bool, typer.Option("--unencrypted-vectors", help="With a key: copy vectors, in clear.")
+    ] = False,
+    only: _Only = None,
 ) -> int:
-    """Copy and verify the official saver's threads. Safe to stop, and to run again."""
-    if invocation.tenant is not None and (tenant_from is not None or no_tenant):
-        raise InvalidInputError("Pass --tenant alone, without --tenant-from or --no-tenant.")
+    """Copy the official threads and memories. Safe to stop, and to run again."""
+    if invocation.tenant is not None and (tenant_from is not None or tenant_label or no_tenant):
+        raise InvalidInputError(
+            "Pass --tenant alone, without --tenant-from, --tenant-label or --no-tenant."
+        )
     names = MetadataFilter(frozenset(keep_metadata or ()))
     options = ImportOptions(tenant_from, no_tenant, orphans, restore_deleted, names)
     await check_reachable(source)
+    if only == "threads":
+        return _finish(invocation, await _import_threads(invocation, source, options), Moved())
+    async with OfficialStore.connect(source) as store:
+        _check_found(store, only)
+        importing = Import(invocation.saver.scope, store, options, tenant_label)
+        await importing.check(unencrypted_vectors)
+        tally = None if only else await _import_threads(invocation, source, options)
+        return _finish(invocation, tally, await importing.run())
+
+
+async def _import_threads(invocation: Invocation, source: str, options: ImportOptions) -> "_Tally":
+    names = options.metadata_filter
     async with Official.connect(source) as official:
         [[total]] = await official.fetch("official_thread_count")
         outcomes = transfer.import_threads(invocation.saver.scope, official, options)
         tally = await _Tally.of(tracked(outcomes, "Importing", total))
 
     output = invocation.output
-    totals = tally.report(invocation, tally.official_bytes, tally.our_bytes)
+    tally.report(invocation, tally.official_bytes, tally.our_bytes)
     if names.dropped:
         output.line(
             f"Left out of the metadata, as they may be credentials: {sorted(names.dropped)}. "
@@ -65,26 +94,27 @@ async def import_threads(
             "If these were deleted in the source, pass --orphans drop. If they are wanted, pass "
             "--orphans keep. If you expected none, check --from."
         )
-    totals |= {
+    tally.totals |= {
         "dropped_metadata": sorted(names.dropped),
         "orphans": [{"tenant": tenant, "thread_id": id} for tenant, id in tally.orphans],
         "orphans_kept": tally.results["kept"],
     }
-    return finish(invocation, totals, tally.failures) or (FOUND_PROBLEMS if tally.orphans else 0)
+    return tally
 
 
 @command("export")
-async def export_threads(
+async def export_all(
     invocation: Invocation,
     target: Annotated[str, typer.Option("--to", help="The official saver's database.")],
     all_tenants: Annotated[
-        bool, typer.Option("--all-tenants", help="Export every thread, whatever its tenant.")
+        bool, typer.Option("--all-tenants", help="Export everything, whatever its tenant.")
     ] = False,
     no_tenant: Annotated[
-        bool, typer.Option("--no-tenant", help="Export only the threads that have no tenant.")
+        bool, typer.Option("--no-tenant", help="Export only what has no tenant.")
     ] = False,
+    only: _Only = None,
 ) -> int:
-    """Copy threads to the official saver, and delete there what was deleted here."""
+    """Copy to the official saver and store, and delete there what was deleted here."""
     scope = invocation.saver.scope
     chosen = (invocation.tenant is not None) + all_tenants + no_tenant
     if chosen > 1:
@@ -92,10 +122,20 @@ async def export_threads(
     await directory.check_tenant_exists(scope)
     if not chosen and (await anext(directory.list_tenants(scope), "")) != "":
         raise InvalidInputError(
-            "Threads here belong to tenants, which the official saver cannot keep apart. Say which "
-            "to export: --tenant NAME, --all-tenants or --no-tenant."
+            "Threads or memories here belong to tenants, which the official tables cannot keep "
+            "apart. Say which to export: --tenant NAME, --all-tenants or --no-tenant."
         )
     await check_reachable(target)
+    tally = None if only == "memories" else await _export_threads(invocation, target, all_tenants)
+    if only == "threads":
+        return _finish(invocation, tally, Moved())
+    async with OfficialStore.connect(target) as store:
+        _check_found(store, only)
+        return _finish(invocation, tally, await Export(scope, store).run(all_tenants))
+
+
+async def _export_threads(invocation: Invocation, target: str, all_tenants: bool) -> "_Tally":
+    scope = invocation.saver.scope
     async with Official.connect(target) as official:
         total = await locking.count(scope.database, None if all_tenants else scope.tenant)
 
@@ -111,8 +151,29 @@ async def export_threads(
                     yield outcome
 
         tally = await _Tally.of(tracked(outcomes(), "Exporting", total))
-    totals = tally.report(invocation, tally.our_bytes, tally.official_bytes)
-    return finish(invocation, totals, tally.failures)
+    tally.report(invocation, tally.our_bytes, tally.official_bytes)
+    return tally
+
+
+def _check_found(store: OfficialStore, only: str | None) -> None:
+    if only == "memories" and not store.exists:
+        raise SchemaError(
+            "That database does not have the official store's table `store`. If it is in a schema "
+            "of its own, add ?options=-csearch_path=NAME to the URL."
+        )
+
+
+def _finish(invocation: Invocation, tally: "_Tally | None", moved: Moved) -> int:
+    """Print the rest of the report, and return the exit code."""
+    tally = tally or _Tally()
+    if moved.counts:
+        counts = ", ".join(f"{count:,} {result}" for result, count in moved.counts.items())
+        invocation.output.line(f"Memories: {counts}.")
+    totals = tally.totals | {
+        "memories": dict[str, object](moved.counts.items(), failed=moved.failed)
+    }
+    codes = finish(invocation, totals, tally.failures), memories.finish(invocation, moved.failed)
+    return FOUND_PROBLEMS if tally.orphans else max(codes)
 
 
 class _Tally(Struct):
@@ -122,6 +183,7 @@ class _Tally(Struct):
     our_bytes: int = 0
     orphans: list[tuple[str | None, str]] = []
     failures: list[Failure] = []
+    totals: dict[str, object] = {}
 
     @classmethod
     async def of(cls, outcomes: AsyncIterator[Outcome]) -> "_Tally":
@@ -138,8 +200,8 @@ class _Tally(Struct):
                 tally.failures.append(Failure(*named, each.error))
         return tally
 
-    def report(self, invocation: Invocation, before: int, after: int) -> dict[str, object]:
-        """Print the totals that both commands have, and return them for the JSON."""
+    def report(self, invocation: Invocation, before: int, after: int) -> None:
+        """Print the totals that both commands have, and keep them for the JSON."""
         in_both, deleted = self.results["in both"], self.results["deleted"]
         invocation.output.line(
             f"{in_both:,} threads are in both savers; {self.unchanged:,} already were. "
@@ -149,7 +211,7 @@ class _Tally(Struct):
             invocation.output.line(
                 f"{deleted:,} threads were deleted on one side, and stay deleted."
             )
-        return {
+        self.totals = {
             "threads": in_both,
             "unchanged": self.unchanged,
             "deleted": deleted,

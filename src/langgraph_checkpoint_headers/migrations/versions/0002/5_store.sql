@@ -38,8 +38,11 @@ ALTER TABLE memory_vectors ALTER embedding SET STORAGE EXTERNAL;
 -- One row for each item that was imported or exported. It outlives the item, so that the official
 -- store's copy cannot bring a deleted one back.
 CREATE TABLE shared_memories (
-    -- Of the tenant, namespace and key.
-    name_hash uuid PRIMARY KEY,
+    -- Of the namespace and key alone, since the official store has no tenants.
+    name_hash uuid NOT NULL,
+    tenant_hash uuid NOT NULL,
     -- Of the version that both sides had.
-    updated_at timestamptz NOT NULL
+    updated_at timestamptz NOT NULL,
+    expires_at timestamptz,
+    PRIMARY KEY (name_hash, tenant_hash)
 );
