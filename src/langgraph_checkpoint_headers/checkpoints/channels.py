@@ -1,7 +1,7 @@
 """Reads some channels of a checkpoint, and leaves the rest in the database."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import _TranscriptRef
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..calls.read_reply import address_of
 from ..calls.scope import Scope
-from ..errors import CheckpointRemovedError, InvalidInputError
+from ..errors import CheckpointRemovedError, InputTypeError, InvalidInputError
 from ..keys import Address, make_config, namespace_key
 from ..limits import check_names, check_text
 from ..postgres.arguments import as_texts
@@ -18,6 +18,7 @@ from ..storage.headers import EXTRAS
 from . import delta_history, get, transcripts
 from .get import Loaded
 
+T = TypeVar("T")
 Specs = Mapping[str, Any]
 _ATTEMPTS = 5
 
@@ -40,13 +41,20 @@ async def read(
     names: list[str],
     specs: Specs | None,
 ) -> tuple[Loaded | None, dict[str, Any]]:
+    async def attempt() -> tuple[Loaded | None, dict[str, Any]]:
+        loaded = await load(scope, address, names)
+        return loaded, await values_of(scope, saver, loaded, names, specs) if loaded else {}
+
+    return await despite_prunes(address, attempt)
+
+
+async def despite_prunes(address: Address, attempt: Callable[[], Awaitable[T]]) -> T:
+    """If the thread goes on and is pruned between two reads, start again from its new latest."""
     attempts = 1 if address.checkpoint_id else _ATTEMPTS
     while True:
-        loaded = await load(scope, address, names)
         try:
-            return loaded, await _values(scope, saver, loaded, names, specs) if loaded else {}
+            return await attempt()
         except CheckpointRemovedError:
-            # The thread went on and was pruned between two reads, so there is a newer latest.
             if not (attempts := attempts - 1):
                 raise
 
@@ -77,7 +85,7 @@ async def _ask(scope: Scope, address: Address, question: str, argument: object) 
     return None
 
 
-async def _values(
+async def values_of(
     scope: Scope,
     saver: BaseCheckpointSaver[Any],
     loaded: Loaded,
@@ -106,10 +114,7 @@ async def _values(
         if name not in (specs or ()) and (
             name in snapshots or name in counted or await _is_replayed(scope, address, name)
         ):
-            raise InvalidInputError(
-                f"{name!r} is a DeltaChannel, and only its reducer can rebuild it. "
-                "Pass channels=graph.channels."
-            )
+            raise needs_reducer(name)
     if given:
         # Whoever has a graph's channels has langgraph, which the saver itself does not need.
         from langgraph.pregel._checkpoint import achannels_from_checkpoint
@@ -119,6 +124,19 @@ async def _values(
         rebuilt, _ = await achannels_from_checkpoint(given, checkpoint, saver=saver, config=config)
         values |= {name: each.get() for name, each in rebuilt.items() if each.is_available()}
     return values
+
+
+def needs_reducer(name: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{name!r} is a DeltaChannel, and only its reducer can rebuild it. "
+        "Pass channels=graph.channels, or --graph to a command."
+    )
+
+
+def as_list(name: str, value: object) -> list[Any]:
+    if value is not None and not isinstance(value, list):
+        raise InputTypeError(f"Channel {name!r} holds a {type(value).__name__}, not a list.")
+    return value or []
 
 
 async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from pydantic import BaseModel
 
 from ..calls.scope import Scope
-from ..errors import InputTypeError, InvalidInputError
+from ..errors import InvalidInputError
 from ..keys import Address
 from ..storage import headers
 from ..storage.values import Codec
@@ -55,9 +55,7 @@ async def get_progress(
             return Progress([], after, False)
 
     loaded, values = await channels.read(scope, saver, address, [name], specs)
-    items = [] if values.get(name) is None else values[name]
-    if not isinstance(items, list):
-        raise InputTypeError(f"Channel {name!r} holds a {type(items).__name__}, not a list.")
+    items = channels.as_list(name, values.get(name))
     reset = count > len(items) or _digest(items[:count], scope.codec) != digest
     cursor_now = f"{len(items)}-{_digest(items, scope.codec)}-{_place(loaded, name)}"
     return Progress(items if reset else items[count:], cursor_now, reset)

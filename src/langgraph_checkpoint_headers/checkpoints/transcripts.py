@@ -59,10 +59,10 @@ def serialize(
 
 
 async def read_values(
-    scope: Scope, address: Address, ref: _TranscriptRef
+    scope: Scope, address: Address, ref: _TranscriptRef, after: int = 0
 ) -> tuple[list[tuple[int, str, Value]], bool]:
-    """The entries through `ref.head`, and whether the transcript goes on after them."""
-    request = {"transcript": ref.transcript_id, "head": ref.head}
+    """The entries from `after + 1` through `ref.head`, and whether the transcript goes on."""
+    request = {"transcript": ref.transcript_id, "after": after, "head": ref.head}
     found = await read_reply.read(
         scope.database, scope.codec.cipher, "transcript", address, request
     )
@@ -70,7 +70,7 @@ async def read_values(
     has_later_entries = bool(entries) and entries[-1][0].seq > ref.head
     if has_later_entries:
         entries.pop()
-    if len(entries) != ref.head or (address.checkpoint_id and found.ancestors is None):
+    if len(entries) != ref.head - after or (address.checkpoint_id and found.ancestors is None):
         raise CheckpointRemovedError(
             f"Transcript {ref.transcript_id!r} is not stored through entry {ref.head} for "
             f"{address}: it was pruned or deleted. Load the thread again."

@@ -6,9 +6,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from ..checkpoints import listing, progress
+from ..checkpoints import items, listing, progress
 from ..checkpoints.channels import get_channels
+from ..checkpoints.items import Page
 from ..checkpoints.listing import CheckpointHeader, Query
+from ..checkpoints.lists import ListChannel
 from ..checkpoints.progress import Progress
 from ..threads import copying, directory
 from ..threads.directory import Selection, Status, ThreadSummary
@@ -53,6 +55,31 @@ class Browsing(SaverCore):
         return await progress.get_progress(
             scope, self, scope.address(config), name, after, channels
         )
+
+    async def aget_items(
+        self,
+        config: RunnableConfig,
+        name: str,
+        *,
+        limit: int = 30,
+        before: str | None = None,
+        include_removed: bool = False,
+        channels: Mapping[str, Any] | None = None,
+    ) -> Page:
+        """A page of a list channel, from its end. Later pages see the list as the first one did.
+
+        Args:
+            config: Names the thread, and may name a checkpoint. The default is the latest.
+            name: The channel, such as "messages".
+            limit: At most so many items.
+            before: The `.cursor` of the last page. With None, the page is the end of the list.
+            include_removed: Also give what summarizing or trimming took out, as far back as history
+                is kept: each item of this branch once, in the order of coming, in its last form.
+            channels: `graph.channels`. A `DeltaChannel` can be rebuilt only with it.
+        """
+        source = ListChannel(self.scope, self, name, channels)
+        address = self.scope.address(config)
+        return await items.get_page(source, address, limit, before, include_removed)
 
     def alist_headers(
         self,
@@ -136,6 +163,7 @@ class Browsing(SaverCore):
 
     get_channels = blocking(aget_channels)
     get_progress = blocking(aget_progress)
+    get_items = blocking(aget_items)
     list_headers = blocking_iterator(alist_headers)
     list_threads = blocking_iterator(alist_threads)
     count_threads = blocking(acount_threads)

@@ -126,12 +126,13 @@ async def update_thread(
     new, removed = split_metadata(given)
     changes = as_json(metadata.searchable(new)), metadata.searchable(removed), pinned
     found = await scope.database.fetch("update_thread", thread.key, *changes)
-    if not found:
+    # Citus cannot work out a status in the same statement, since that takes the time.
+    if not found or (summary := await get_thread(scope, thread, with_interrupts=False)) is None:
         raise InvalidInputError(
             f"Thread {thread.id!r} does not exist. To give a new thread metadata, pass it in "
             'config["metadata"] of its first run.'
         )
-    return (await _summaries(scope, found))[0]
+    return summary
 
 
 def split_metadata(given: Mapping[str, Any] | None) -> tuple[dict[str, Any], list[str]]:

@@ -14,7 +14,7 @@ SELECT {summary_columns} FROM {schema}.threads WHERE thread_key = $1 AND {is_lis
 UPDATE {schema}.threads
 SET metadata = (metadata || $2::text::jsonb) - $3::text[], pinned = coalesce($4, pinned)
 WHERE thread_key = $1 AND {is_listed}
-RETURNING {summary_columns}
+RETURNING thread_key
 
 -- name: matches_metadata
 -- Of tenant $1, with metadata that contains $3 and none of $4.
