@@ -21,6 +21,7 @@ from .errors import (
 )
 from .maintenance.expiry import MaintenanceReport
 from .savers.async_saver import AsyncHeaderSaver
+from .savers.claiming import Claim
 from .savers.sync_saver import HeaderSaver
 from .switching.shadow import ShadowSaver
 from .threads.directory import ThreadSummary
@@ -30,6 +31,7 @@ __all__ = [
     "AsyncHeaderSaver",
     "CheckpointHeader",
     "CheckpointRemovedError",
+    "Claim",
     "DamagedDataError",
     "DatabaseError",
     "DatabaseUnavailableError",

@@ -22,6 +22,10 @@ _CLOCK = (
     "This worker's clock is behind that of the one which last wrote thread {!r}, so its "
     "checkpoints would not count as the latest. Synchronize the clocks."
 )
+_LOST_CLAIM = (
+    "This caller's claim on thread {!r} is gone: it was taken over, its block has ended, or the "
+    "thread was deleted."
+)
 
 
 class StoredCall(Struct, frozen=True, gc=False):
@@ -62,9 +66,10 @@ def refuse(
 
 
 def check_claim(thread: Thread, claim: int | None, row: ThreadRow, run: Run | None) -> None:
+    """A claim that has lapsed shuts nobody out, but is its holder's until someone else comes."""
     if claim is not None and claim != row.claim:
-        refuse(f"The claim on thread {thread.id!r} has lapsed, ended or been taken over.", run)
-    if claim != row.claim:
+        refuse(_LOST_CLAIM.format(thread.id), run)
+    if claim is None and row.is_claimed:
         refuse(f"Thread {thread.id!r} is claimed by another caller.", run, ThreadBusyError)
 
 

@@ -182,8 +182,3 @@ def _graph_marker(configurable: Mapping[str, Any], address: Address) -> Any:
     """A node's config carries its run's marker, but the node's own look at a thread is no run."""
     is_a_look = address.ns_key == ROOT_KEY and conventions.TASK_ID in configurable
     return None if is_a_look else conventions.run_marker(configurable)
-
-
-def claim_of(config: RunnableConfig, thread: Thread) -> int | None:
-    carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
-    return carried.get(thread.key)

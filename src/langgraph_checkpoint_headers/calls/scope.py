@@ -11,6 +11,7 @@ from ..postgres.database import Database
 from ..storage.values import Codec
 from .batcher import Batcher
 from .cache import Cache
+from .claims import Claims
 from .runs import Runs
 
 OnConflict = Literal["raise", "fork"]
@@ -26,6 +27,7 @@ class Shared:
         self.raises_on_conflict = on_conflict == "raise"
         self.cache = Cache(cache_bytes)
         self.runs = Runs()
+        self.claims = Claims(database)
         self.batcher = Batcher(database, self.cache, raises_on_conflict=self.raises_on_conflict)
 
 

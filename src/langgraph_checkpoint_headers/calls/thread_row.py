@@ -18,7 +18,8 @@ class ThreadRow(Struct, frozen=True, array_like=True, tag="thread", gc=False):
     last_chain: int | None = None
     trimmed_channels: list[str] | None = None
     claim: int | None = None
-    """Unless it has lapsed."""
+    is_claimed: bool = False
+    """Whether there is a claim that has not lapsed."""
 
     @property
     def chains_taken(self) -> int:

@@ -15,6 +15,7 @@ from ..calls.cache import Cached, Known
 from ..calls.read_reply import Reading, ReadReply, address_of, read
 from ..calls.runs import Run
 from ..calls.scope import Scope
+from ..calls.thread_row import ThreadRow
 from ..errors import CheckpointRemovedError
 from ..keys import ROOT_KEY, Address, make_config
 from ..storage import headers, pending_writes
@@ -70,12 +71,13 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
     is_start = run.is_graph_run and not run.has_loaded
     if is_start and (earlier := runs.latest(thread)):
         await earlier.wait_until_quiet()
-    reply, loaded = await _load(scope, address, None, creates_thread=is_start)
+    reply, loaded = await _load(scope, address, None, creates_thread=is_start and not run.claim)
+    if is_start:
+        conflicts.check_claim(thread, run.claim, reply.row or ThreadRow(), run)
     if reply.row is None:
         run.has_loaded = True
         return None, run
     if is_start:
-        conflicts.check_claim(thread, run.claim, reply.row, run)
         runs.set_latest(thread, run)
     is_first, found_id = not run.has_loaded, loaded.header.id if loaded else None
     writes = reply.writes.get((address.ns_key, found_id or ""), ())

@@ -13,7 +13,6 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 from msgspec.structs import replace
 
-from ..calls.runs import claim_of
 from ..calls.scope import Scope
 from ..calls.serialized import PutCall, WritesCall
 from ..errors import InvalidInputError
@@ -120,7 +119,7 @@ def _caller(scope: Scope, config: RunnableConfig, address: Address) -> dict[str,
     run = scope.shared.runs.of(config, address)
     if run is not None:
         run.namespaces.add(address.ns_key)
-    claim = run.claim if run else claim_of(config, address.thread)
+    claim = run.claim if run else scope.shared.runs.claim_of(config, address.thread)
     return {"run": run, "claim": claim, "run_key": run_key(metadata.run_id_of(config))}
 
 

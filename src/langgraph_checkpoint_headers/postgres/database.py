@@ -28,7 +28,7 @@ _LONG_STATEMENT_DEADLINES = 20
 # Well within the 20 s for which the statement `begin` lets a transaction be idle.
 _HEARTBEAT_SECONDS = 5
 # These only call a function, so one plan serves every thread.
-_PREPARED = ("read", "write", "delete_threads")
+_PREPARED = ("read", "write", "delete_threads", "take_claim", "free_claim")
 
 logger = logging.getLogger("langgraph_checkpoint_headers")
 

@@ -95,6 +95,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
 
     async def aclose(self) -> None:
         """Wait for the writes in flight, and take no more calls. The pool stays open."""
+        await self._shared.claims.finish()
         await self._shared.batcher.finish()
         self.scope.database.is_closed = True
         await self.scope.database.leases.close()

@@ -19,11 +19,12 @@ from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_
 from ..migrations import upgrading
 from ..storage.versions import next_version
 from .browsing import Browsing
+from .claiming import Claiming
 from .removing import Removing
 from .sync_bridge import blocking, blocking_iterator
 
 
-class BaseHeaderSaver(Browsing, Removing):
+class BaseHeaderSaver(Browsing, Claiming, Removing):
     """Each async method has a sync twin without the `a`."""
 
     def get_next_version(self, current: str | None, channel: None = None) -> str:

@@ -52,7 +52,8 @@ BEGIN
                         WHEN NOT metadata_is_older AND metadata || labels <> metadata THEN metadata || labels
                         ELSE coalesce(metadata, labels) END
     WHERE thread_key = key AND token = known_token AND broken_rule IS NULL
-      AND CASE WHEN claimed_until > now() THEN claim END IS NOT DISTINCT FROM held_claim
+      -- A claim that has lapsed is still its holder's, until someone else claims or writes.
+      AND (claim IS NOT DISTINCT FROM held_claim OR (held_claim IS NULL AND claimed_until <= now()))
     RETURNING partition_key, generation INTO part, born;
     IF NOT FOUND THEN
         -- If the token is the new one, an earlier attempt has stored the batch and lost its reply.

@@ -1,0 +1,107 @@
+"""The methods that make a thread one caller's."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import asynccontextmanager, contextmanager
+from typing import get_args
+
+from langchain_core.runnables import RunnableConfig
+from msgspec import Struct
+
+from ..calls.claims import IfBusy
+from ..calls.runs import CLAIMS, Hold
+from ..errors import InputTypeError, InvalidInputError
+from .core import SaverCore
+from .sync_bridge import forward, other_loop, wait, wait_unless_on
+
+DEFAULT_LEASE = 30
+_LONGEST_LEASE = 365 * 86_400
+
+
+class Claim(Struct, frozen=True):
+    """What an `aclaim` block holds.
+
+    Attributes:
+        attempt: 1, and one more for each holder in a row that died. Above 1, the thread may have
+            a run to resume.
+        config: A config for the thread that carries the claim. A run needs it if it starts outside
+            the block's context, as on a plain thread, or in a generator that has yielded since.
+    """
+
+    attempt: int
+    config: RunnableConfig
+
+    @classmethod
+    def of(cls, hold: Hold, attempt: int) -> "Claim":
+        thread = hold.thread
+        return cls(
+            attempt, {"configurable": {"thread_id": thread.id, CLAIMS: {thread.key: hold.token}}}
+        )
+
+
+class Claiming(SaverCore):
+    @asynccontextmanager
+    async def aclaim(
+        self,
+        thread_id: object,
+        *,
+        if_busy: IfBusy = "raise",
+        timeout: float | None = None,
+        lease: float = DEFAULT_LEASE,
+    ) -> AsyncGenerator[Claim, None]:
+        """Make a thread this caller's, across processes, for the length of an `async with` block.
+
+        Meanwhile any other run or `update_state` on it gets a `ThreadBusyError`. The claim holds no
+        connection and renews itself. Leaving the block waits for the run's writes, and frees it.
+
+        Args:
+            thread_id: The thread. It need not exist.
+            if_busy: If another caller holds it, "raise" raises `ThreadBusyError`, "wait" waits
+                for its turn, and "take" shuts that caller out.
+            timeout: With "wait", the seconds after which to raise `ThreadBusyError`.
+            lease: For how many seconds the claim outlasts a process that has died or frozen.
+        """
+        hold = self._new_hold(thread_id, if_busy, timeout, lease)
+        database, claims = self.scope.database, self._shared.claims
+        try:
+            attempt = await forward(database, lambda: claims.take(hold, if_busy, timeout))
+            hold.enter_context()
+            yield Claim.of(hold, attempt)
+        finally:
+            hold.is_over = True
+            await forward(database, lambda: claims.free(hold))
+
+    @contextmanager
+    def claim(
+        self,
+        thread_id: object,
+        *,
+        if_busy: IfBusy = "raise",
+        timeout: float | None = None,
+        lease: float = DEFAULT_LEASE,
+    ) -> Generator[Claim, None, None]:
+        """As `aclaim`, for a `with` block."""
+        hold = self._new_hold(thread_id, if_busy, timeout, lease)
+        loop, claims = other_loop(self.scope.database, "aclaim"), self._shared.claims
+        try:
+            attempt = wait(loop, claims.take(hold, if_busy, timeout))
+            hold.enter_context()
+            yield Claim.of(hold, attempt)
+        finally:
+            hold.is_over = True
+            wait_unless_on(loop, lambda: claims.free(hold))
+
+    def _new_hold(
+        self, thread_id: object, if_busy: IfBusy, timeout: float | None, lease: float
+    ) -> Hold:
+        thread = self.scope.thread(thread_id)
+        thread.check_writable()
+        if if_busy not in get_args(IfBusy):
+            raise InvalidInputError(f'if_busy must be "raise", "wait" or "take", not {if_busy!r}.')
+        for name, seconds in (("lease", lease), ("timeout", 0 if timeout is None else timeout)):
+            if not isinstance(seconds, int | float):
+                raise InputTypeError(f"{name} must be a number of seconds, not {seconds!r}.")
+        if not 0 < lease <= _LONGEST_LEASE:
+            raise InvalidInputError(f"lease must be over 0 seconds and within a year, not {lease}.")
+        if timeout is not None and not timeout >= 0:
+            raise InvalidInputError(f"timeout must be 0 seconds or more, not {timeout}.")
+        return Hold(self._shared.runs, thread, lease)
