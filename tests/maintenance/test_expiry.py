@@ -51,6 +51,35 @@ async def test_unfinished_threads_are_spared_unless_asked_for(saver, sql):
     assert len((await saver.amaintain(ttl=TTL, include_unfinished=True)).expired) == 2
 
 
+@pytest.mark.parametrize("partition_age", [0, 90])
+async def test_pinned_thread_does_not_expire_until_it_is_unpinned(saver, other, sql, partition_age):
+    if partition_age:
+        await only_partition_began(saver, days_ago=partition_age)
+    await put(saver, on(), {"n": 1})
+    await age(sql, ["t"], 31)
+    await saver.aupdate_thread("t", pinned=True)
+    assert (await saver.aupdate_thread("t", metadata={"title": "Keep"})).pinned
+    for dry_run in (True, False):
+        report = await saver.amaintain(ttl=TTL, include_unfinished=True, dry_run=dry_run)
+        assert (report.expired, report.spared) == ([], 1)
+    assert await values(other, on()) == {"n": 1}
+    await saver.aupdate_thread("t", pinned=False)
+    assert (await saver.amaintain(ttl=TTL)).expired == ["t"]
+
+
+async def test_thread_that_is_pinned_during_the_scan_stays(saver, sql, monkeypatch):
+    await put(saver, on(), {"n": 1})
+    await age(sql, ["t"], 31)
+    expire = expiry._expire
+
+    async def pin_first(*arguments):
+        await saver.aupdate_thread("t", pinned=True)
+        return await expire(*arguments)
+
+    monkeypatch.setattr(expiry, "_expire", pin_first)
+    assert (await saver.amaintain(ttl=TTL)).expired == []
+
+
 async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch):
     head = await put(saver, on(), {"n": 1})
     await age(sql, ["t"], 31)

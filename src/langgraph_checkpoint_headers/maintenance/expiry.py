@@ -29,7 +29,7 @@ class MaintenanceReport(Struct):
     Attributes:
         expired: The ids of the threads that expired.
         expired_by_tenant: The same by tenant, with None for the threads that have none.
-        spared: How many idle threads stay, because they are unfinished or claimed.
+        spared: How many idle threads stay, because they are unfinished, claimed or pinned.
         moved: How many threads were moved out of old partitions.
         created: The partitions that were made.
         dropped: The partitions that were dropped.
@@ -85,7 +85,7 @@ async def maintain(
         if closed and not dry_run:
             expired += await _forget(database, closed, idle_since, statuses)
         async for page in locking.scan(database, None if is_root else scope.tenant, idle_since):
-            due = [row for row in page if row["status"] in statuses]
+            due = [row for row in page if row["status"] in statuses and not row["pinned"]]
             report.spared += len(page) - len(due)
             expired += due if dry_run else await _expire(scope, due, idle_since, statuses)
     for row in expired:

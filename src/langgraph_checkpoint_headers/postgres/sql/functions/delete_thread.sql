@@ -1,5 +1,5 @@
--- Delete a thread, or with `idle_since` only if it has been idle since then and has one of
--- `statuses`. Returns null, or how many checkpoints, writes and bytes went.
+-- Delete a thread, or with `idle_since` only if it has been idle since then, has one of
+-- `statuses` and is not pinned. Returns null, or how many checkpoints, writes and bytes went.
 CREATE OR REPLACE FUNCTION delete_thread(
     key uuid, idle_since timestamptz, statuses text[], saver text, of_schema text
 )
@@ -19,7 +19,8 @@ BEGIN
     -- This takes the lock. Only the next statement sees all that was written before it.
     DELETE FROM threads
     WHERE thread_key = key
-      AND (idle_since IS NULL OR (updated_at < idle_since AND {shown_status} = ANY (statuses)))
+      AND (idle_since IS NULL
+           OR (updated_at < idle_since AND {shown_status} = ANY (statuses) AND NOT pinned))
     RETURNING partition_key, seq, head_id INTO part, calls, head;
     IF NOT FOUND THEN
         RETURN NULL;
