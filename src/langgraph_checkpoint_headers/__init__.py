@@ -22,6 +22,7 @@ from .errors import (
 from .maintenance.expiry import MaintenanceReport
 from .savers.async_saver import AsyncHeaderSaver
 from .savers.claiming import Claim
+from .savers.stores import AsyncHeaderStore, HeaderStore
 from .savers.sync_saver import HeaderSaver
 from .switching.shadow import ShadowSaver
 from .threads.directory import ThreadSummary
@@ -29,6 +30,7 @@ from .threads.locking import Removed
 
 __all__ = [
     "AsyncHeaderSaver",
+    "AsyncHeaderStore",
     "CheckpointHeader",
     "CheckpointRemovedError",
     "Claim",
@@ -38,6 +40,7 @@ __all__ = [
     "DecodingError",
     "HeaderSaver",
     "HeaderSaverError",
+    "HeaderStore",
     "InputTypeError",
     "InvalidInputError",
     "MaintenanceReport",

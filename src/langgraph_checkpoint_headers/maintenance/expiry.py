@@ -34,6 +34,7 @@ class MaintenanceReport(Struct):
         created: The partitions that were made.
         dropped: The partitions that were dropped.
         postponed: Those that a long transaction kept from being dropped. The next call tries again.
+        expired_memories: How many memories were deleted, since their time to live had passed.
     """
 
     expired: list[str] = []
@@ -43,6 +44,7 @@ class MaintenanceReport(Struct):
     created: list[datetime] = []
     dropped: list[datetime] = []
     postponed: list[datetime] = []
+    expired_memories: int = 0
 
 
 async def maintain(

@@ -47,8 +47,11 @@ class Transaction:
         self._turn = asyncio.Lock()
 
     async def fetch(self, name: str, *args: object) -> list[Row]:
+        return await self.fetch_sql(self.database.sql(name), *args)
+
+    async def fetch_sql(self, sql: str, *args: object) -> list[Row]:
         async with self._turn, asyncio.timeout(self._timeout):
-            rows: list[Row] = await self._connection.fetch(self.database.sql(name), *args)
+            rows: list[Row] = await self._connection.fetch(sql, *args)
         return rows
 
     async def execute(self, script: str) -> None:
@@ -121,11 +124,13 @@ class Database:
         )
         return rows
 
-    async def fetch_sql(self, sql: str, *args: object, allowance: float = 0) -> list[Row]:
-        """As `fetch`, for a statement's text. It works where the saver's schema is missing."""
+    async def fetch_sql(
+        self, sql: str, *args: object, allowance: float = 0, needs_schema: bool = False
+    ) -> list[Row]:
+        """As `fetch`, for a statement's text. By default it works where the schema is missing."""
         rows: list[Row] = await self._run(
             lambda on, limit: fetch_until_silent(on, sql, args, limit + allowance),
-            needs_schema=False,
+            needs_schema=needs_schema,
         )
         return rows
 

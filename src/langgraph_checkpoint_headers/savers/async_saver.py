@@ -1,11 +1,12 @@
 """The saver for async programs."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import asynccontextmanager
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 import asyncpg
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import TTLConfig
 
 from ..calls.cache import DEFAULT_BYTES
 from ..calls.scope import OnConflict, Shared
@@ -15,6 +16,7 @@ from ..postgres.schema import DEFAULT as DEFAULT_SCHEMA
 from .base import BaseHeaderSaver
 from .opening import must_be_entered
 from .options import PoolOptions
+from .stores import AsyncHeaderStore
 
 
 class AsyncHeaderSaver(BaseHeaderSaver):
@@ -92,6 +94,21 @@ class AsyncHeaderSaver(BaseHeaderSaver):
     async def setup(self) -> None:
         """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once."""
         await self._upgrade()
+
+    def store(
+        self,
+        *,
+        index: Mapping[str, Any] | None = None,
+        ttl: TTLConfig | None = None,
+        unencrypted_vectors: bool = False,
+    ) -> AsyncHeaderStore:
+        """LangGraph's long-term memory, with this saver's pool, schema, tenant and key.
+
+        `index` and `ttl` are the official store's settings. With `index`, call the store's
+        `setup()` once. Vectors cannot be encrypted, so beside a key they need
+        `unencrypted_vectors=True`.
+        """
+        return AsyncHeaderStore(self, index, ttl, unencrypted_vectors)
 
     async def aclose(self) -> None:
         """Wait for the writes in flight, and take no more calls. The pool stays open."""

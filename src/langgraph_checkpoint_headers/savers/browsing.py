@@ -149,7 +149,7 @@ class Browsing(SaverCore):
         return await directory.update_thread(scope, scope.thread(thread_id), metadata, pinned)
 
     def alist_tenants(self) -> AsyncIterator[str]:
-        """The names of the tenants that have a thread, in order. A tenant's saver sees its own."""
+        """The names of the tenants with a thread or a memory, in order. A tenant sees itself."""
         return directory.list_tenants(self.scope)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:

@@ -8,6 +8,7 @@ from ..maintenance import expiry
 from ..maintenance.expiry import MaintenanceReport
 from ..prune import policy
 from ..prune.policy import Strategy
+from ..store import upkeep
 from ..threads import locking
 from ..threads.locking import Removed
 from .core import SaverCore
@@ -27,8 +28,11 @@ class Removing(SaverCore):
         await policy.delete_runs(self.scope, run_ids)
 
     async def adelete_tenant(self, name: str) -> Removed:
-        """Delete all of a tenant's threads, in batches. If it is stopped, call it again."""
-        return await locking.delete_tenant(self.scope, check_tenant(name, self._tenant))
+        """Delete a tenant's threads and memories, in batches. If it is stopped, call it again."""
+        tenant = check_tenant(name, self._tenant)
+        removed = await locking.delete_tenant(self.scope, tenant)
+        deleted = await upkeep.delete_tenant(self.scope.database, tenant)
+        return removed + Removed(bytes=deleted.bytes, memories=deleted.memories)
 
     async def aprune(  # type: ignore[override]
         self,
@@ -61,7 +65,8 @@ class Removing(SaverCore):
         """Create partitions ahead, expire idle threads, and drop old partitions.
 
         It is safe to stop, to repeat and to run twice at once. The root saver covers every tenant,
-        and a tenant's saver only expires its own threads.
+        and a tenant's saver only expires its own threads. Memories whose time to live has passed
+        are deleted, with or without `ttl`.
 
         Args:
             ttl: Threads that have been idle this long are deleted. With None, none is.
@@ -69,7 +74,10 @@ class Removing(SaverCore):
             include_unfinished: Also expire threads that are interrupted, pending or abandoned.
             partition_width: How long each new partition takes new threads. It is remembered.
         """
-        return await expiry.maintain(self.scope, ttl, dry_run, include_unfinished, partition_width)
+        scope = self.scope
+        report = await expiry.maintain(scope, ttl, dry_run, include_unfinished, partition_width)
+        report.expired_memories = await upkeep.sweep(scope, dry_run)
+        return report
 
     delete_thread = blocking(adelete_thread)
     delete_for_runs = blocking(adelete_for_runs)

@@ -6,12 +6,13 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar, Unpack
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import TTLConfig
 
 from ..calls.scope import Shared
 from ..errors import InputTypeError, UsageError
@@ -19,6 +20,7 @@ from .async_saver import AsyncHeaderSaver
 from .base import BaseHeaderSaver
 from .opening import must_be_entered
 from .options import SaverOptions
+from .stores import HeaderStore
 from .sync_bridge import blocking, check_interpreter_runs, from_any_loop, iterator_from_any_loop
 
 T = TypeVar("T")
@@ -159,6 +161,21 @@ class HeaderSaver(BaseHeaderSaver):
     @property
     def _shared(self) -> Shared:
         return self._hosts.shared()
+
+    def store(
+        self,
+        *,
+        index: Mapping[str, Any] | None = None,
+        ttl: TTLConfig | None = None,
+        unencrypted_vectors: bool = False,
+    ) -> HeaderStore:
+        """LangGraph's long-term memory, with this saver's pool, schema, tenant and key.
+
+        `index` and `ttl` are the official store's settings. With `index`, call the store's
+        `setup()` once. Vectors cannot be encrypted, so beside a key they need
+        `unencrypted_vectors=True`.
+        """
+        return HeaderStore(self, index, ttl, unencrypted_vectors)
 
     def close(self) -> None:
         """Wait for the writes in flight, and disconnect."""

@@ -170,7 +170,7 @@ async def _summaries(
 
 
 async def list_tenants(scope: Scope) -> AsyncIterator[str]:
-    """The names of the tenants that have a thread, in order. A tenant sees only itself."""
+    """The names of the tenants with a thread or a memory, in order. A tenant sees itself."""
     database = scope.database
     if scope.tenant != NO_TENANT:
         for [name] in await database.fetch("find_tenant", scope.tenant):

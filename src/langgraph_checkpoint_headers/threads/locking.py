@@ -29,17 +29,20 @@ class Removed(Struct, frozen=True, array_like=True):
         checkpoints: How many checkpoints went.
         writes: How many pending writes went.
         bytes: Their size as stored, without indexes.
+        memories: How many memories. Only a tenant's delete removes any.
     """
 
     checkpoints: int = 0
     writes: int = 0
     bytes: int = 0
+    memories: int = 0
 
     def __add__(self, other: "Removed") -> "Removed":
         return Removed(
             self.checkpoints + other.checkpoints,
             self.writes + other.writes,
             self.bytes + other.bytes,
+            self.memories + other.memories,
         )
 
 

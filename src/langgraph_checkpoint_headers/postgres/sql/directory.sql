@@ -80,10 +80,15 @@ FROM jsonb_each($1::text::jsonb) wanted (key, request),
      {schema}.read(key::uuid, 'blobs', 0, NULL, request, {saver})
 
 -- name: tenants_after
--- Looks at $2 threads, so the next call skips the rest of a large tenant's.
+-- Looks at $2 rows, so the next call skips the rest of a large tenant's.
 SELECT DISTINCT tenant
-FROM (SELECT tenant FROM {schema}.threads WHERE tenant > $1 AND seq > 0 ORDER BY tenant LIMIT $2) page
+FROM (
+    (SELECT tenant FROM {schema}.threads WHERE tenant > $1 AND seq > 0 ORDER BY tenant LIMIT $2)
+    UNION ALL (SELECT tenant FROM {schema}.memories WHERE tenant > $1 ORDER BY tenant LIMIT $2)
+    ORDER BY tenant LIMIT $2
+) page
 ORDER BY tenant
 
 -- name: find_tenant
-SELECT tenant FROM {schema}.threads WHERE tenant = $1 AND seq > 0 LIMIT 1
+(SELECT tenant FROM {schema}.threads WHERE tenant = $1 AND seq > 0 LIMIT 1)
+UNION (SELECT tenant FROM {schema}.memories WHERE tenant = $1 LIMIT 1)
