@@ -1,6 +1,6 @@
 """Puts and pending writes whose values are serialized, and which wait to be stored."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -26,6 +26,8 @@ class Call(Struct, kw_only=True):
     """Set by an import, which brings its own times and is no activity."""
     is_copy: bool = False
     """Whether the official saver holds it too, and is the one being read."""
+    before_commit: Callable[[], Awaitable[None]] | None = None
+    """Awaited under the lock, once the call is accepted. If it raises, nothing is stored."""
 
     @property
     def key(self) -> CheckpointKey:

@@ -5,6 +5,7 @@ only if the thread's token shows that nobody has changed it since. Whatever is u
 out of date takes the careful way, which alone can refuse a call.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -75,8 +76,16 @@ class Writer:
 
     async def write(self, calls: Sequence[AnyCall]) -> None:
         """The calls are of one thread, run and claim. They are stored together or not at all."""
-        stored = await self._write_quickly(calls) or await self._database.transact(
-            lambda transaction: self.write_carefully(transaction, calls)
+        conditions = [call.before_commit for call in calls if call.before_commit]
+
+        async def write_locked(transaction: Transaction) -> Stored:
+            stored = await self.write_carefully(transaction, calls)
+            await asyncio.gather(*(condition() for condition in conditions))
+            return stored
+
+        stored = None if conditions else await self._write_quickly(calls)
+        stored = stored or await self._database.transact(
+            write_locked, waits_on_others=bool(conditions)
         )
         stored.remember(self._cache)
 
