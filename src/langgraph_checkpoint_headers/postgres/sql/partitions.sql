@@ -54,8 +54,8 @@ UPDATE {schema}.partitions SET is_open = false
 WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
 -- name: is_due
-partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND {shown_status} = ANY ($3::text[])
-AND NOT pinned
+partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND NOT pinned
+AND NOT {is_running} AND {status_at_rest} = ANY ($3::text[])
 
 -- name: forget_threads
 -- At most $4 of them. Each is tested again once it is locked, since it may have woken. `IS TRUE`

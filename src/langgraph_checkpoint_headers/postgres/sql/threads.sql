@@ -2,10 +2,16 @@
 partition_key, generation, seq, updated_at, is_copy, metadata::text, trimmed_channels,
 last_chain, created_at = now() AS is_new, {thread_info} AS info
 
+-- name: is_running
+(claim IS NOT NULL AND claimed_until > now())
+
+-- name: status_at_rest
+-- Of a thread that is not running. A claim that has lapsed counts only with work left.
+CASE WHEN claim IS NOT NULL AND status IN ('pending', 'error') THEN 'abandoned' ELSE status END
+
 -- name: shown_status
--- A claim comes before the status that is stored. One that has lapsed counts only with work left.
-CASE WHEN claim IS NULL THEN status WHEN claimed_until > now() THEN 'running'
-     WHEN status IN ('pending', 'error') THEN 'abandoned' ELSE status END
+-- Not for a DELETE or an UPDATE, where Citus allows no now() inside a CASE.
+CASE WHEN {is_running} THEN 'running' ELSE {status_at_rest} END
 
 -- name: lock_thread
 SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE

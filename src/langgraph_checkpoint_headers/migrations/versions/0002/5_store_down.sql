@@ -2,7 +2,7 @@ LOCK memories;
 
 DO $$
 BEGIN
-    IF EXISTS (SELECT FROM memories) THEN
+    IF EXISTS (SELECT 1 FROM memories) THEN
         RAISE 'Revision 0001 has no place for memories. Export them, then run DELETE FROM %.memories.',
             quote_ident(current_schema());
     END IF;

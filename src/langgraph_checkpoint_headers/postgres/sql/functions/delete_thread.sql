@@ -20,7 +20,8 @@ BEGIN
     DELETE FROM threads
     WHERE thread_key = key
       AND (idle_since IS NULL
-           OR (updated_at < idle_since AND {shown_status} = ANY (statuses) AND NOT pinned))
+           OR (updated_at < idle_since AND NOT pinned
+               AND NOT {is_running} AND {status_at_rest} = ANY (statuses)))
     RETURNING partition_key, seq, head_id INTO part, calls, head;
     IF NOT FOUND THEN
         RETURN NULL;
