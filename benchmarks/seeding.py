@@ -4,7 +4,7 @@ import asyncpg
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.keys import NO_TENANT, Thread
-from langgraph_checkpoint_headers.threads.locking import TABLES
+from langgraph_checkpoint_headers.postgres.tables import PARTITIONED
 
 _OFFICIAL = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _OURS = ("threads", "headers", "blobs", "writes")
@@ -49,7 +49,7 @@ async def _copy_rows(connection, table, column, source, keys, names, replaced):
 
 async def add_partitions(connection, keys):
     for key in keys:
-        for table in TABLES:
+        for table in PARTITIONED:
             await connection.execute(
                 "SELECT checkpoint_headers.attach_partition($1, $2)", table, key
             )

@@ -20,6 +20,7 @@ from .errors import (
     UsageError,
 )
 from .maintenance.expiry import MaintenanceReport
+from .maintenance.health import Health
 from .savers.async_saver import AsyncHeaderSaver
 from .savers.claiming import Claim
 from .savers.stores import AsyncHeaderStore, HeaderStore
@@ -41,6 +42,7 @@ __all__ = [
     "HeaderSaver",
     "HeaderSaverError",
     "HeaderStore",
+    "Health",
     "InputTypeError",
     "InvalidInputError",
     "MaintenanceReport",

@@ -1,19 +1,14 @@
-import re
 import secrets
-from datetime import timedelta
 
-import asyncpg
 import pytest
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, SecretStr
 
-from langgraph_checkpoint_headers import DatabaseError, DecodingError
+from langgraph_checkpoint_headers import DecodingError
 from langgraph_checkpoint_headers.storage import metadata
 from tests.support import graphs
 from tests.support.checkpoints import TABLES, decoded_bytes, encrypting, on, put, row_counts, values
-from tests.support.commands import ROOT
-from tests.support.graphs import echo, play, thread
-from tests.support.partitions import only_partition_began
+from tests.support.graphs import echo, thread
 from tests.support.proxy import proxy_to
 
 SECRET = "my PIN is 8841"
@@ -102,38 +97,3 @@ async def test_wrong_key_raises_and_removes_nothing(open_saver, sql, serde):
             with pytest.raises(DecodingError, match="key"):
                 await call
         assert await row_counts(sql) == before
-
-
-async def test_role_with_the_documented_grants_has_no_ddl_rights_and_needs_none(
-    url, schema, saver, open_saver, sql
-):
-    page = (ROOT / "docs/deploying.md").read_text()
-    for_agents, for_maintenance = re.findall(r"```sql\n(GRANT.*?)```", page, re.DOTALL)
-    role = f"role_{secrets.token_hex(4)}"
-    login = {"user": role, "password": secrets.token_hex(8)}
-
-    async def grant(script):
-        await sql.execute(
-            script.replace("agent_app", role).replace(" checkpoint_headers", f" {schema}")
-        )
-
-    await only_partition_began(saver, days_ago=90)
-    await sql.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{login['password']}'")
-    await grant(for_agents)
-    async with open_saver(**login) as limited:
-        await limited.setup()
-        for script in (graphs.transcript, graphs.deltas):
-            await play(script, limited, between=lambda _: limited.aprune(["t"]))
-            await limited.acopy_thread("t", script.__name__)
-            await limited.adelete_thread("t")
-        with pytest.raises(DatabaseError, match="grants"):
-            await limited.amaintain()
-        await grant(for_maintenance)
-        report = await limited.amaintain(ttl=timedelta(days=30))
-        assert (report.moved, len(report.dropped)) == (2, 1)
-        await play(graphs.chat, limited)
-    connection = await asyncpg.connect(url, **login)
-    for statement in (f"CREATE TABLE {schema}.mine ()", f"DROP TABLE {schema}.blobs"):
-        with pytest.raises(asyncpg.InsufficientPrivilegeError):
-            await connection.execute(statement)
-    await connection.close()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from .. import telemetry
 from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
 from ..limits import MIB
 from ..postgres.database import Database
@@ -124,6 +125,7 @@ class Batcher:
             await self._writer.write([call for call, _ in batch])
         except ThreadConflictError as raised:
             error = raised
+            telemetry.conflicts.add(1)
             if run is not None:  # It stores nothing more.
                 run.refusal = raised.copy()
         except (DatabaseUnavailableError, SchemaError) as raised:

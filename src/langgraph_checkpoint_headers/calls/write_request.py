@@ -83,6 +83,11 @@ class WriteRequest:
         self._payload = Payload()
 
     @property
+    def stored_bytes(self) -> int:
+        """Known once it is packed."""
+        return self._payload.size
+
+    @property
     def bytes_to_pack(self) -> int:
         return self._planner.bytes_to_pack + self._inline_bytes
 

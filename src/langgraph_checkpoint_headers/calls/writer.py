@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from .. import conventions
+from .. import conventions, telemetry
 from ..errors import (
     DatabaseError,
     HeaderSaverError,
@@ -88,6 +88,9 @@ class Writer:
             write_locked, waits_on_others=bool(conditions)
         )
         stored.remember(self._cache)
+        if stored.request is not None:
+            telemetry.bytes_given.add(sum([call.size for call in calls]))
+            telemetry.bytes_stored.add(stored.request.stored_bytes)
 
     async def _write_quickly(self, calls: Sequence[AnyCall]) -> Stored | None:
         first = calls[0]

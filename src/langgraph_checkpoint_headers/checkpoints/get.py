@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
-from .. import conventions
+from .. import conventions, telemetry
 from ..calls import conflicts
 from ..calls.cache import Cached, Known
 from ..calls.read_reply import Reading, ReadReply, address_of, read
@@ -126,11 +126,13 @@ async def _load(
         cache.forget([thread.key])
         return reply, None
     if head and reply.row.token == request["token"]:
+        telemetry.count_load(is_hit=True)
         return reply, Loaded(head, held[head.token][1], reply)
     known = cache.see(thread, reply.row)
     if not reply.headers:
         return reply, None
     [header], was_named = reply.headers, address.checkpoint_id is not None
+    telemetry.count_load(is_hit=header.token in held)
     if header.token in held:
         cached, values = held[header.token]
         if cached.known is not known and header.serves is None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from .. import telemetry
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import NO_TENANT
@@ -102,7 +103,11 @@ async def maintain(
         report.moved += await partitions.evacuate(scope, key)
         # Whatever held up one drop would hold up the rest, and each try makes agents wait.
         is_gone = not report.postponed and await partitions.drop(database, key)
+        if is_gone:
+            telemetry.logger.info("Dropped the partition of %s", partitions.began(key))
         (report.dropped if is_gone else report.postponed).append(partitions.began(key))
+    if is_root and not dry_run:
+        await database.fetch("record_maintenance" if ttl is None else "record_expiry")
     return report
 
 
@@ -130,7 +135,7 @@ async def _forget(
 
     forgotten: list[Row] = []
     while some := await within_timeout(size, attempt):
-        forgotten += some
+        forgotten += _logged(some)
     return forgotten
 
 
@@ -149,4 +154,10 @@ async def _expire(
     for some in batches(by_key, _DELETES_PER_TRANSACTION):
         gone.update(await within_timeout(len(some), partial(delete, some)))
     scope.shared.cache.forget(gone)
-    return [row for key, row in by_key.items() if key in gone]
+    return _logged([row for key, row in by_key.items() if key in gone])
+
+
+def _logged(expired: list[Row]) -> list[Row]:
+    for row in expired:
+        telemetry.log_removal("Expired", locking.of_row(row))
+    return expired

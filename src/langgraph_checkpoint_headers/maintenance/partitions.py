@@ -7,7 +7,7 @@ from functools import partial
 from ..calls.scope import Scope
 from ..keys import Thread
 from ..paging import pages
-from ..postgres import driver_errors
+from ..postgres import driver_errors, tables
 from ..postgres.database import Database, Transaction
 from ..postgres.shrinking import within_timeout
 from ..threads import locking
@@ -39,7 +39,7 @@ def width_seconds(width: timedelta | None) -> int | None:
 async def create(database: Database, key: int) -> None:
     async def attach(transaction: Transaction) -> None:
         await transaction.fetch("one_connection_per_node")
-        for table in locking.TABLES:
+        for table in tables.PARTITIONED:
             await transaction.fetch("attach_partition", table, key)
         await transaction.fetch("specialize_functions", key)
         await transaction.fetch("open_partition", key)
@@ -70,7 +70,7 @@ async def _move(
         return False
     [[home]] = await transaction.fetch("current_partition")
     while found := await locked.fetch("rows_to_move"):  # A row left behind would be dropped.
-        for table in locking.TABLES:
+        for table in tables.PARTITIONED:
             own = (row for row in found if row["table_name"] == table)
             for page in pages(own, lambda row: row["size"], per_statement):
                 await locked.fetch(f"move_{table}", home, [row["ctid"] for row in page])

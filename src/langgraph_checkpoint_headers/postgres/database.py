@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
@@ -10,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import asyncpg
 
+from .. import telemetry
 from ..errors import DatabaseUnavailableError, InputTypeError, InvalidInputError, UsageError
 from . import driver_errors, schema
 from .connection import MAY_BE_PREPARED
@@ -29,8 +29,6 @@ _LONG_STATEMENT_DEADLINES = 20
 _HEARTBEAT_SECONDS = 5
 # These only call a function, so one plan serves every thread.
 _PREPARED = ("read", "write", "delete_threads", "take_claim", "free_claim")
-
-logger = logging.getLogger("langgraph_checkpoint_headers")
 
 
 class Queryable(Protocol):
@@ -196,7 +194,8 @@ class Database:
             backoff = backoff or Backoff(self.deadline, called_at)
             if (left := backoff.seconds_left) <= 0:
                 raise driver_errors.unavailable(reason, self.deadline) from error
-            logger.warning("Retrying for up to %.1f s more after %s", left, reason)
+            telemetry.retries.add(1, telemetry.error_type(error))
+            telemetry.logger.warning("Retrying for up to %.1f s more after %s", left, reason)
             await backoff.pause()
             limit = backoff.attempt_limit
 
@@ -206,7 +205,7 @@ class Database:
         if not turns.locked():
             await turns.acquire()
             return
-        longest = self.deadline * _LONG_STATEMENT_DEADLINES
+        longest, queued_at = self.deadline * _LONG_STATEMENT_DEADLINES, time.monotonic()
         try:
             async with asyncio.timeout(longest):
                 await turns.acquire()
@@ -214,6 +213,8 @@ class Database:
             raise DatabaseUnavailableError(
                 f"No connection came free for {longest:g} s. Raise the pool's max_size."
             ) from None
+        finally:
+            telemetry.connection_waits.record(time.monotonic() - queued_at)
         if self._outage is not None:
             began_at, reason = self._outage
             if time.monotonic() - max(began_at, called_at) > self.deadline:

@@ -138,7 +138,7 @@ def explain(error: BaseException) -> HeaderSaverError:
             "channel_binding=prefer."
         )
     elif isinstance(error, asyncpg.InsufficientPrivilegeError):
-        hint = " docs/deploying.md lists the grants that the saver's role needs."
+        hint = " Run `checkpoint-headers grant ROLE`, with --maintain if the role maintains."
     elif isinstance(
         error, asyncpg.DuplicatePreparedStatementError | asyncpg.InvalidSQLStatementNameError
     ):

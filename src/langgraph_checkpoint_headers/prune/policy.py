@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Literal
 
+from .. import telemetry
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import ROOT_KEY, Thread, run_key
@@ -52,7 +53,10 @@ async def prune(
     removed = Removed()
     for thread in named:
         work = partial(prune_one, thread)
-        removed += await scope.database.transact(work, commit=not dry_run)
+        of_thread = await scope.database.transact(work, commit=not dry_run)
+        removed += of_thread
+        if of_thread != Removed() and not dry_run:
+            telemetry.log_removal("Pruned", thread, of_thread.checkpoints)
     return removed
 
 
@@ -81,16 +85,19 @@ def _latest(namespace: Iterable[Outline], keep: int) -> list[Outline]:
 async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
     keys = [key for name in check_names("run_ids", run_ids) if (key := run_key(name))]
 
-    async def delete_from(thread: Thread, transaction: Transaction) -> None:
+    async def delete_from(thread: Thread, transaction: Transaction) -> Removed:
         locked = await locking.lock(scope, transaction, thread)
         if locked is None:
-            return
+            return Removed()
         everything = await candidates.read(locked, run_keys=keys)
         kept = [each for each in everything if not (each.is_removed or each.is_of_runs)]
-        await remove.trim(locked, everything, kept, keys)
+        removed = await remove.trim(locked, everything, kept, keys)
         if not kept:
             await locking.drop_if_empty(locked, await locked.usage())
+        return removed
 
     database = scope.database
     for row in await database.fetch("threads_of_runs", keys, scope.tenant) if keys else ():
-        await database.transact(partial(delete_from, locking.of_row(row)))
+        thread = locking.of_row(row)
+        removed = await database.transact(partial(delete_from, thread))
+        telemetry.log_removal("Deleted runs from", thread, removed.checkpoints)

@@ -13,9 +13,12 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
+from .. import telemetry
 from ..checkpoints import delta_history, get, listing, transcripts
 from ..checkpoints.listing import Query
 from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_writes
+from ..maintenance import health
+from ..maintenance.health import Health
 from ..migrations import upgrading
 from ..storage.versions import next_version
 from .browsing import Browsing
@@ -24,6 +27,7 @@ from .removing import Removing
 from .sync_bridge import blocking, blocking_iterator
 
 
+@telemetry.trace_calls
 class BaseHeaderSaver(Browsing, Claiming, Removing):
     """Each async method has a sync twin without the `a`."""
 
@@ -90,6 +94,13 @@ class BaseHeaderSaver(Browsing, Claiming, Removing):
         """The entries that LangGraph rebuilds a `TranscriptChannel` from."""
         return await transcripts.read(self.scope, self.scope.address(config), ref)
 
+    async def acheck_health(self, timeout: float = 2) -> Health:
+        """Whether the database answers, takes writes and has a schema that fits.
+
+        It returns within `timeout` seconds whatever the database does, and raises for none of that.
+        """
+        return await health.check(self.scope.database, timeout)
+
     async def _upgrade(self) -> None:
         """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once."""
         await upgrading.upgrade(self.scope.database)
@@ -100,3 +111,4 @@ class BaseHeaderSaver(Browsing, Claiming, Removing):
     put_writes = blocking(aput_writes)
     get_delta_channel_history = blocking(aget_delta_channel_history)
     get_transcript = blocking(aget_transcript)
+    check_health = blocking(acheck_health)

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
+from .. import telemetry
 from ..calls.cache import Cache
 from ..calls.scope import Scope
 from ..calls.serialized import AnyCall
@@ -16,7 +17,6 @@ from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
 
-TABLES = ("blobs", "headers", "transcripts", "writes")
 _FIRST_KEY = "0" * 32
 _KEYS_PER_PAGE = 2_000
 _DELETES_PER_STATEMENT = 200
@@ -132,13 +132,14 @@ def of_row(row: Row) -> Thread:
 
 
 async def delete_one(scope: Scope, thread: Thread) -> None:
-    await delete_keys(scope.database, [thread.key])
+    for removed in (await delete_keys(scope.database, [thread.key])).values():
+        telemetry.log_removal("Deleted", thread, removed.checkpoints)
     scope.shared.cache.forget({thread.key})
 
 
 async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
     """Delete all or none."""
-    keys = {thread.key for thread in threads}
+    keys = {thread.key: thread for thread in threads}
 
     async def attempt(size: int) -> dict[str, Removed]:
         work = partial(delete_keys, keys=keys, per_statement=size)
@@ -147,6 +148,8 @@ async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = Fal
     gone = await within_timeout(min(len(keys), _DELETES_PER_STATEMENT), attempt)
     if not dry_run:
         scope.shared.cache.forget(keys)
+        for key, removed in gone.items():
+            telemetry.log_removal("Deleted", keys[key], removed.checkpoints)
     return sum(gone.values(), Removed())
 
 

@@ -22,8 +22,5 @@ WHERE n.nspname = $1::text AND c.relname = $2::text
 SELECT version_num, oldest_saver, to_jsonb(settings)->>'installed_in' AS installed_in
 FROM {schema}.checkpoint_headers_version, {schema}.settings
 
--- name: drop_version_table
-DROP TABLE IF EXISTS {schema}.checkpoint_headers_version
-
 -- name: drop_schema
 DROP SCHEMA {schema} CASCADE
