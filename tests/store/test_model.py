@@ -11,7 +11,7 @@ from tests.support.memories import INDEX, encrypting
 LABELS = ["a", "ab", "a_", "a%", "a-b", "a b", "é", "a\\", "(a", "*"]
 KEYS = ["k", "K", "", "k.1", "'; --", "%"]
 SCALARS = [0, 1, 2, 9, 10, 100, -1.5, 1.0, 1e20, float("inf"), True, False, None]
-SCALARS += ["x", "X", "", "10", "1", "nan", "a\0b", "é", '"']
+SCALARS += ["x", "X", "", "10", "1", "nan", "Inf", "a\0b", "é", '"']
 NAMES = ["n", "m", "a.b", "it's", "\0"]
 OPERATORS = ["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"]
 

@@ -5,6 +5,7 @@ value in clear is stored with its *terms*: a number for each string or number in
 its path. A filter's *sieve* is a JSON path that the terms of every matching value pass.
 """
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +26,8 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$lte": operator.le,
 }
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS)
-_NUMBERS = (int, float, Decimal)
+_MAY_BE_NUMBERS = (str, int, float, Decimal)
+_SCALARS = {str, int, float, bool}
 # No value of these types equals a string or a number, so they need no term.
 _WITHOUT_TERM = (list, tuple, type(None), bytes, date, UUID)
 _MOST_TERMS = 64
@@ -85,7 +87,7 @@ def _compare(found: Any, name: str, operand: Any) -> bool:
 def _as_number(given: object) -> float | None:
     """A string that spells a number counts as one, as it does in `InMemoryStore`."""
     try:
-        return float(given) if isinstance(given, (str, *_NUMBERS)) else None
+        return float(given) if isinstance(given, _MAY_BE_NUMBERS) else None
     except (ValueError, OverflowError):
         return None
 
@@ -98,7 +100,7 @@ def terms_of(value: dict[str, Any]) -> dict[str, float] | None:
         for name, found in fields.items():
             if type(name) is not str:
                 return False
-            if type(found) in (str, int, float, bool):
+            if type(found) in _SCALARS:
                 terms[_path(parent, name)] = _term(found)
             elif type(found) is dict:
                 if not collect(found, _path(parent, name)):
@@ -124,7 +126,7 @@ def _conditions(filter: Mapping[str, Any], parent: str) -> Iterator[str]:
             yield from _conditions(wanted, path)
             continue
         for test, operand in wanted.items() if isinstance(wanted, dict) else [("$eq", wanted)]:
-            if test == "$eq" and type(operand) in (str, int, float, bool):
+            if test == "$eq" and type(operand) in _SCALARS:
                 yield f'$."{path}" == {_term(operand)!r}'
             elif test in _ORDERINGS and _as_number(operand) is not None:
                 # Never strictly, since the infinities share their terms with the largest floats.
@@ -138,7 +140,9 @@ def _path(parent: str, name: str) -> str:
 
 def _term(found: object) -> float:
     """Equal values have equal terms, and the terms of numbers are in their order."""
-    number = _as_number(found)
+    # Most strings begin as no number does, and a failed conversion is dear.
+    is_text = type(found) is str and found[:1].isalpha() and found[:3].lower() != "inf"
+    number = None if is_text else _as_number(found)
     if number is None or number != number:
         return xxh32_intdigest(found.encode(errors="replace")) if isinstance(found, str) else 0
-    return max(-_LARGEST, min(number, _LARGEST))
+    return math.copysign(_LARGEST, number) if math.isinf(number) else number

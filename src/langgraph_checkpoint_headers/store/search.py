@@ -163,8 +163,7 @@ class Listing:
     """A list of namespaces. A label `*` in a condition stands for any one label."""
 
     def __init__(self, scope: Scope, op: ListNamespacesOp) -> None:
-        depth = rows.MAX_NAME_BYTES if op.max_depth is None else op.max_depth
-        _check_counts(limit=op.limit, offset=op.offset, max_depth=depth)
+        _check_counts(limit=op.limit, offset=op.offset, max_depth=op.max_depth or 0)
         known: Namespace = ()
         patterns = []
         for match_type, path in op.match_conditions or ():
@@ -178,12 +177,15 @@ class Listing:
             else:
                 raise InvalidInputError(f'match_type is "prefix" or "suffix", not {match_type!r}.')
         self._scope = scope
-        depth = min(depth, rows.MAX_NAME_BYTES)
-        self._arguments = *rows.bounds(known), patterns, depth, op.offset, op.limit
+        self._statement = "list_namespaces"
+        self._arguments: list[object] = [*rows.bounds(known), patterns, op.offset, op.limit]
+        if op.max_depth is not None:
+            self._statement = "list_namespaces_to_depth"
+            self._arguments.append(op.max_depth)
 
     async def run(self) -> list[Namespace]:
         found = await self._scope.database.fetch(
-            "list_namespaces", self._scope.tenant, *self._arguments, allowance=_ALLOWANCE
+            self._statement, self._scope.tenant, *self._arguments, allowance=_ALLOWANCE
         )
         return [tuple(name.split(".")) if name else () for [name] in found]
 

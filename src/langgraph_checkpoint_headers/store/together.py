@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
@@ -17,7 +18,8 @@ from ..postgres.database import Database, Row
 # Calls gather while a statement of their kind is in flight, but no longer than this. So a slow
 # statement does not hold up those behind it.
 _LONGEST_WAIT_SECONDS = 0.01
-_MOST_PARTS = 500
+# With more callers than this, the server works on one group while Python prepares the next.
+_MOST_CALLS = 32
 _MOST_BYTES = MIB
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
 
@@ -35,9 +37,10 @@ class _Group:
 
     def __init__(self, kind: _Kind, order: Callable[[Any], Any] | None) -> None:
         self.calls: list[_Call] = []
-        self.parts = self.size = 0
+        self.size = 0
         self.is_open = True
         self._kind, self._order = kind, order
+        self.is_answered = asyncio.Event()
         # An empty context, or the task would keep its first caller's whole run alive.
         self.sender = asyncio.create_task(self._send_after(_latest.get(kind)), context=Context())
         self.sender.add_done_callback(self._forget)
@@ -45,7 +48,9 @@ class _Group:
 
     async def _send_after(self, earlier: "_Group | None") -> None:
         if earlier is not None:
-            await asyncio.wait([earlier.sender], timeout=_LONGEST_WAIT_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                    await earlier.is_answered.wait()
             del earlier  # Or under steady load each group would keep all before it.
         self.is_open = False
         await self._send([call for call in self.calls if not call.answer.done()])
@@ -69,6 +74,8 @@ class _Group:
                 elif not call.answer.done():
                     call.answer.set_exception(error)
             return
+        finally:
+            self.is_answered.set()  # Before the callers wake, so that the next group is sent first.
         for call in calls:
             own = [next(answers) for _ in call.parts]
             if not call.answer.done():
@@ -108,12 +115,11 @@ def send(
     if (
         group is None
         or not group.is_open
-        or group.parts + len(parts) > _MOST_PARTS
+        or len(group.calls) == _MOST_CALLS
         or group.size + size > _MOST_BYTES
     ):
         group = _Group(kind, order)
     call = _Call(parts, database.loop.create_future())
     group.calls.append(call)
-    group.parts += len(parts)
     group.size += size
     return call.answer

@@ -106,13 +106,18 @@ SELECT FROM {schema}.memory_vectors WHERE {in_prefix}
 ORDER BY namespace, key OFFSET $4::bigint LIMIT 1
 
 -- name: list_namespaces
--- $4 holds regular expressions, and $5 is the greatest depth.
+-- $4 holds regular expressions.
+SELECT DISTINCT btrim(namespace, '.') COLLATE "default" AS name FROM {schema}.memories m
+WHERE {in_prefix} AND {is_alive} AND namespace <> '' AND namespace ~ ALL ($4::text[])
+ORDER BY name OFFSET $5::bigint LIMIT $6::bigint
+
+-- name: list_namespaces_to_depth
 SELECT DISTINCT
-    array_to_string((string_to_array(btrim(namespace, '.'), '.'))[:$5::integer], '.')
+    array_to_string((string_to_array(btrim(namespace, '.'), '.'))[:$7::integer], '.')
     COLLATE "default" AS name
 FROM (SELECT DISTINCT namespace FROM {schema}.memories m WHERE {in_prefix} AND {is_alive}) used
 WHERE namespace ~ ALL ($4::text[])
-ORDER BY name OFFSET $6::bigint LIMIT $7::bigint
+ORDER BY name OFFSET $5::bigint LIMIT $6::bigint
 
 -- name: vector_setup
 -- The length that `setup()` fixed for vectors, and whether the index named $2 exists.

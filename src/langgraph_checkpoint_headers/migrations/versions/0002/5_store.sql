@@ -5,6 +5,8 @@ CREATE TABLE memories (
     expires_at timestamptz,
     -- A read that refreshes the item sets `expires_at` this far ahead.
     ttl interval,
+    -- Whether it has ever had vectors. If not, a put need not look for old ones to delete.
+    was_embedded boolean NOT NULL DEFAULT false,
     tenant text COLLATE "C" NOT NULL,
     -- Each label stands between periods, as in `.users.u1.`, so a prefix is one range of the key.
     namespace text COLLATE "C" NOT NULL,
@@ -15,6 +17,11 @@ CREATE TABLE memories (
     value bytea NOT NULL,
     PRIMARY KEY (tenant, namespace, key)
 ) WITH (fillfactor = 90);
+
+-- Namespaces in the order in which the official store lists them. The condition always holds, and
+-- keeps the planner from using this index for anything else.
+CREATE INDEX memories_by_namespace ON memories (tenant, (btrim(namespace, '.')) COLLATE "default")
+WHERE namespace <> '';
 
 CREATE INDEX memories_by_expiry ON memories (expires_at) WHERE expires_at IS NOT NULL;
 

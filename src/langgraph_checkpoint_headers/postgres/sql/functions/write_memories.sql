@@ -13,6 +13,7 @@ DECLARE
     owner text COLLATE "C" := of_tenant;
     moment timestamptz := now();
     change record;
+    may_have_vectors boolean;
 BEGIN
     PERFORM check_fit(saver, of_schema);
     FOR change IN
@@ -34,16 +35,19 @@ BEGIN
             CONTINUE;
         END IF;
         INSERT INTO memories AS stored
-            (created_at, updated_at, expires_at, ttl, tenant, namespace, key, terms, value)
-        VALUES (change.created_at, change.updated_at, change.expires_at, change.ttl, owner,
-                change.namespace, change.key, change.terms, change.value)
+            (created_at, updated_at, expires_at, ttl, was_embedded, tenant, namespace, key, terms, value)
+        VALUES (change.created_at, change.updated_at, change.expires_at, change.ttl,
+                change.fields IS NOT NULL, owner, change.namespace, change.key, change.terms,
+                change.value)
         ON CONFLICT (tenant, namespace, key) DO UPDATE
         SET created_at = CASE WHEN stored.expires_at <= excluded.updated_at
                               THEN excluded.created_at ELSE stored.created_at END,
             updated_at = excluded.updated_at, expires_at = excluded.expires_at,
-            ttl = excluded.ttl, terms = excluded.terms, value = excluded.value
-        WHERE stored.updated_at <= change.replaces_until;
-        CONTINUE WHEN NOT FOUND;
+            ttl = excluded.ttl, terms = excluded.terms, value = excluded.value,
+            was_embedded = stored.was_embedded OR excluded.was_embedded
+        WHERE stored.updated_at <= change.replaces_until
+        RETURNING was_embedded INTO may_have_vectors;
+        CONTINUE WHEN may_have_vectors IS NOT TRUE;
         DELETE FROM memory_vectors
         WHERE tenant = owner AND namespace = change.namespace AND key = change.key;
         FOR place IN 1..coalesce(cardinality(change.fields), 0) LOOP
