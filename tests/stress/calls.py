@@ -2,32 +2,23 @@
 
 The model: a checkpoint's id decides its state, so every read is checked exactly. In the end the
 thread that nobody prunes must hold every acknowledged put, and the pruned one the latest.
-
-Run it with `make stress`. The suite runs a short one.
 """
 
-import argparse
 import asyncio
-import logging
-import multiprocessing
 import random
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
-import asyncpg
-
 from langgraph_checkpoint_headers import AsyncHeaderSaver, ThreadExistsError
-from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from langgraph_checkpoint_headers.postgres.arguments import as_texts
 from langgraph_checkpoint_headers.threads import verify
+from tests.stress import faults
 from tests.support import graphs
 from tests.support.checkpoints import checkpoint, id_of, on, pages
 
 # What may be removed from each: anything, all but its latest, and nothing.
 DELETED, PRUNED, KEPT = "deleted", "pruned", "kept"
-WORKER_NAME = "stress worker"
 
 
 def state_at(checkpoint_id):
@@ -121,54 +112,19 @@ class Worker:
         return self.saver.for_tenant("expiring") if name == DELETED else self.saver
 
 
-def work(url, schema, seed, seconds):
-    async def run():
-        settings = {"server_settings": {"application_name": WORKER_NAME}}
-        async with AsyncHeaderSaver.from_conn_string(url, schema=schema, **settings) as saver:
-            worker, end = Worker(saver, seed), time.monotonic() + seconds
-            while time.monotonic() < end:
-                await worker.step()
-        return worker.puts, worker.done
-
-    logging.disable(logging.WARNING)
-    return asyncio.run(run())
+async def work(url, schema, seed, seconds):
+    async with faults.open_saver(url, schema) as saver:
+        worker, end = Worker(saver, seed), time.monotonic() + seconds
+        while time.monotonic() < end:
+            await worker.step()
+    return worker.puts, worker.done
 
 
-async def inject_faults(url, rng, server, faults):
-    while True:
-        await asyncio.sleep(rng.uniform(0.05, 0.5))
-        if server and rng.random() < 0.04:
-            await asyncio.to_thread(_crash, server)
-            faults["server crashes"] += 1
-        connection = await asyncpg.connect(url)
-        faults["killed backends"] += await connection.fetchval(
-            "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity "
-            "WHERE application_name = $1 AND random() < 0.4",
-            WORKER_NAME,
-        )
-        await connection.close()
-        yield
-
-
-def _crash(server):
-    server.stop("immediate")
-    server.start()
-
-
-async def stress(url, schema, seed, seconds, workers=4, server=None):
+async def stress(url, schema, seed, seconds, server=None):
     """Return how often each action and each fault happened."""
-    loop, totals, puts = asyncio.get_running_loop(), Counter(), []
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        running = asyncio.gather(
-            *(
-                loop.run_in_executor(pool, work, url, schema, 100 * seed + n, seconds)
-                for n in range(workers)
-            )
-        )
-        async for _ in inject_faults(url, random.Random(seed), server, totals):
-            if running.done():
-                break
-        for own_puts, done in await running:
+    totals, puts = Counter(), []
+    async with faults.injected(url, schema, seed, server, totals):
+        for own_puts, done in await faults.in_workers(work, url, schema, seed, seconds):
             puts += own_puts
             totals += done
 
@@ -182,17 +138,3 @@ async def stress(url, schema, seed, seconds, workers=4, server=None):
             async for each in scoped.alist_threads():
                 await verify.verify(scoped.scope, scoped.scope.thread(each.thread_id))
     return totals
-
-
-async def main(seed, seconds):
-    with throwaway_postgres() as server:
-        async with AsyncHeaderSaver.from_conn_string(server.url, schema="stress") as saver:
-            await saver.setup()
-        print(dict(await stress(server.url, "stress", seed, seconds, server=server)))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=300)
-    asyncio.run(main(**vars(parser.parse_args())))
