@@ -106,6 +106,15 @@ class Run:
             and conventions.is_call(address.namespace)
         )
 
+    def count_call(self, call: asyncio.Future[Any]) -> None:
+        """For a call that has more to do than to be stored, so that this run is not yet quiet."""
+
+        def end(_: object) -> None:
+            self.calls_ended += 1
+
+        self.calls_made += 1
+        call.add_done_callback(end)
+
     async def wait_until_quiet(self) -> None:
         """LangGraph goes on storing a run's last steps after its caller left or cancelled it."""
         loop = asyncio.get_running_loop()

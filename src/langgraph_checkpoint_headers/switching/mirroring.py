@@ -3,7 +3,7 @@
 Each is serialized when it is made, since a node may change the caller's objects at any `await`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -15,6 +15,7 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
 )
+from msgspec.structs import replace
 
 from ..calls.scope import Scope
 from ..calls.serialized import Call
@@ -24,10 +25,11 @@ from ..storage.headers import EXTRAS
 
 C = TypeVar("C", bound=Call)
 T_co = TypeVar("T_co", covariant=True)
+BeforeCommit = Callable[[], Awaitable[None]] | None
 
 
 class Saving(Protocol[T_co]):
-    async def to_new(self) -> T_co: ...
+    async def to_new(self, before_commit: BeforeCommit = None) -> T_co: ...
 
     async def to_old(self, old: BaseCheckpointSaver[Any]) -> T_co:
         """Save the caller's own objects, as the official saver would without a shadow."""
@@ -52,8 +54,8 @@ class SavingCheckpoint:
         serialize = partial(serialize_put, scope, config, checkpoint, metadata, new_versions)
         self._ours = _serialized(serialize, is_copy)
 
-    async def to_new(self) -> RunnableConfig:
-        return await store_put(self._scope, self._ours())
+    async def to_new(self, before_commit: BeforeCommit = None) -> RunnableConfig:
+        return await store_put(self._scope, replace(self._ours(), before_commit=before_commit))
 
     async def to_old(self, old: BaseCheckpointSaver[Any]) -> RunnableConfig:
         return await old.aput(self._config, self._checkpoint, self._metadata, self._new_versions)
@@ -85,8 +87,8 @@ class SavingWrites:
         serialize = partial(serialize_writes, scope, config, writes, task_id, task_path)
         self._ours = _serialized(serialize, is_copy)
 
-    async def to_new(self) -> None:
-        await store_writes(self._scope, self._ours())
+    async def to_new(self, before_commit: BeforeCommit = None) -> None:
+        await store_writes(self._scope, replace(self._ours(), before_commit=before_commit))
 
     async def to_old(self, old: BaseCheckpointSaver[Any]) -> None:
         await old.aput_writes(self._config, self._writes, self._task_id, self._task_path)
@@ -102,8 +104,6 @@ def _serialized(serialize: Callable[[], C], is_copy: bool) -> Callable[[], C]:
     try:
         call = serialize()
         call.is_copy = is_copy
-        if is_copy:  # The official saver has accepted it, so no other run stands in its way.
-            call.run = None
         outcome.set_result(call)
     except HeaderSaverError as error:
         outcome.set_exception(error)

@@ -1,7 +1,18 @@
 """A saver that writes to the official saver and to ours, and reads from one of them."""
 
+import asyncio
 import copy
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Generator,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
@@ -18,15 +29,19 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from .. import conventions
+from ..calls.claims import IfBusy
+from ..calls.runs import Run
 from ..calls.scope import Scope
-from ..errors import InputTypeError, InvalidInputError, TransferError
+from ..checkpoints import get
+from ..errors import InputTypeError, InvalidInputError, ThreadConflictError, TransferError
 from ..keys import NO_TENANT, Thread, checkpoint_id_of
 from ..limits import check_names
 from ..prune import policy
 from ..savers.base import BaseHeaderSaver
-from ..savers.sync_bridge import blocking, blocking_iterator
+from ..savers.claiming import DEFAULT_LEASE, Claim
+from ..savers.sync_bridge import blocking, blocking_iterator, other_loop, wait
 from ..storage.values import Codec
-from . import comparing, records, tenancy
+from . import comparing, guarding, records, tenancy
 from .checking import ReadingNew, ReadingOld
 from .mirroring import Saving, SavingCheckpoint, SavingWrites
 from .repair import Standing
@@ -62,7 +77,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         Args:
             old: A `PostgresSaver` or an `AsyncPostgresSaver`.
             new: A `HeaderSaver` or an `AsyncHeaderSaver`, or one tenant's view of it.
-            read_from: The side that answers reads, and is written first.
+            read_from: The side that answers reads. A call fails if that side does.
             compare: Also read from the other side, and count what differs in `differences`.
             timeout: How long a run waits, in seconds, for the side that is not being read.
             tenant_from: Needed if `new` is a tenant's. It tells whose a thread of `old` is: the
@@ -111,18 +126,63 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     def get_next_version(self, current: str | None, channel: None = None) -> str:
         return self.new.get_next_version(current, channel)
 
+    @asynccontextmanager
+    async def aclaim(
+        self,
+        thread_id: object,
+        *,
+        if_busy: IfBusy = "raise",
+        timeout: float | None = None,
+        lease: float = DEFAULT_LEASE,
+    ) -> AsyncGenerator[Claim, None]:
+        """As the new saver's `aclaim`. That saver keeps the claim, and so must be reachable."""
+        await self._check(self.scope.thread(thread_id))  # A delete that it finishes ends a claim.
+        async with self.new.aclaim(
+            thread_id, if_busy=if_busy, timeout=timeout, lease=lease
+        ) as held:
+            yield held
+
+    @contextmanager
+    def claim(
+        self,
+        thread_id: object,
+        *,
+        if_busy: IfBusy = "raise",
+        timeout: float | None = None,
+        lease: float = DEFAULT_LEASE,
+    ) -> Generator[Claim, None, None]:
+        """As `aclaim`, for a `with` block."""
+        wait(other_loop(self.scope.database, "aclaim"), self._check(self.scope.thread(thread_id)))
+        with self.new.claim(thread_id, if_busy=if_busy, timeout=timeout, lease=lease) as held:
+            yield held
+
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        config = _as_text(config)
-        return await self._read(
-            config, lambda side: side.saver.aget_tuple(config), comparing.in_tuples, is_load=True
+        scope, config = self.scope, _as_text(config)
+        address, runs = scope.address(config), scope.shared.runs
+        thread, standing = address.thread, self._standings.get(address.thread.key)
+        if standing is None or conventions.TASK_ID not in config["configurable"]:
+            standing = await self._check(thread, address.checkpoint_id)
+        run = runs.begin(config, address) if self._side_for(standing) is self._old_side else None
+        if run is not None:
+            # Ours comes first, so that the run has seen at least what our side takes it to have.
+            await self._on_standby(thread, run, partial(get.load_for_run, scope, config))
+            if standing not in _MIRRORED:
+                guarding.stop_guarding(run)
+        saved = await self._read(
+            thread, standing, lambda side: side.saver.aget_tuple(config), comparing.in_tuples
         )
+        if saved and saved.parent_config and run and not run.is_graph_run:
+            runs.link(saved.parent_config, thread, run)
+        return saved
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         config = _as_text(config)
+        thread = self.scope.address(config).thread
         return await self._read(
-            config,
+            thread,
+            self._standings.get(thread.key) or await self._check(thread, checkpoint_id_of(config)),
             lambda side: side.saver.aget_delta_channel_history(config=config, channels=channels),
             comparing.in_histories,
         )
@@ -218,6 +278,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         """Delete a thread on both sides. If the unread side fails, the next load finishes it."""
         thread = self.scope.thread(thread_id)
         if await self._checker.may_use_old(self.scope, thread):
+            if self._read_side is self._old_side:
+                await self._on_standby(thread, None, partial(guarding.end_runs, self.scope, thread))
             await self._read_side.remove(thread, "delete")
             await self._check(thread)
         else:
@@ -238,16 +300,11 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
     async def _read(
         self,
-        config: RunnableConfig,
+        thread: Thread,
+        standing: Standing,
         read: Callable[[Side], Awaitable[T]],
         compare: Callable[[T, T, Codec], Sequence[str]],
-        *,
-        is_load: bool = False,
     ) -> T:
-        thread = self.scope.address(config).thread
-        standing = self._standings.get(thread.key)
-        if standing is None or (is_load and conventions.TASK_ID not in config["configurable"]):
-            standing = await self._check(thread, checkpoint_id_of(config))
         answer = await read(self._side_for(standing))
 
         async def compare_with_other() -> None:
@@ -256,7 +313,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             self._standby.note_differences(thread, parts)
 
         if self.compare and standing in _MIRRORED:
-            await self._on_standby(thread, compare_with_other)
+            await self._on_standby(thread, None, compare_with_other)
         return answer
 
     async def _save(
@@ -266,27 +323,47 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         first_id: str | None = None,
     ) -> T:
         """`serialize` is told whether our side stores a copy. `first_id` starts a thread."""
-        thread = self.scope.address(config).thread
-        standing = self._standings.get(thread.key)
-        side = self._side_for(standing)
-        saving = serialize(side is self._old_side)
-        # A first checkpoint for a thread that had some suggests that it has been deleted since.
-        if standing is None or (first_id and standing is Standing.IN_STEP):
-            standing = await self._check(thread)
-            if self._side_for(standing) is not side:
-                side = self._side_for(standing)
-                saving = serialize(side is self._old_side)
-        try:
+        address = self.scope.address(config)
+        thread, run = address.thread, self.scope.shared.runs.of(config, address)
+        side = self._side_for(self._standings.get(thread.key))
+        savings = {side: serialize(side is self._old_side)}
+
+        async def save() -> T:
+            standing = self._standings.get(thread.key)
+            # A first checkpoint for a thread that had some suggests that it was deleted since.
+            if standing is None or (first_id and standing is Standing.IN_STEP):
+                standing = await self._check(thread)
+            side = self._side_for(standing)
+            saving = savings.get(side) or serialize(side is self._old_side)
+            if run is not None and run.refusal is not None:
+                raise run.refusal.copy()
             if standing is Standing.ABSENT or (first_id and standing is Standing.IN_STEP):
-                await self._on_standby(thread, partial(self._note_start, thread, first_id))
-            # One after the other, so that the other side never holds what this one refused.
+                await self._on_standby(thread, run, partial(self._note_start, thread, first_id))
+            try:
+                return await self._store(side, thread, run, saving)
+            except Exception as error:
+                if not isinstance(error, ThreadConflictError):  # That reached neither side.
+                    self._fall_out_of_step(thread)
+                raise
+
+        saved = asyncio.create_task(save())
+        if run is not None:
+            run.count_call(saved)
+        # Cancelling a call does not take it back, or one side could be left without it.
+        return await asyncio.shield(saved)
+
+    async def _store(self, side: Side, thread: Thread, run: Run | None, saving: Saving[T]) -> T:
+        is_mirrored = self._standings.get(thread.key) in _MIRRORED
+        if side is self._new_side:
             result = await side.save(saving)
             if self._standings.get(thread.key) in _MIRRORED:
-                await self._on_standby(thread, partial(self._other_side.mirror, saving))
-        except BaseException:
-            self._fall_out_of_step(thread)
-            raise
-        return result
+                await self._on_standby(thread, None, partial(self._old_side.mirror, saving))
+            return result
+        if is_mirrored:
+            on_failure = partial(self._note_failure, thread, run)
+            return await guarding.save(saving, self._old_side, self._standby, on_failure)
+        guarding.stop_guarding(run)
+        return await side.save(saving)
 
     async def _note_start(self, thread: Thread, first_id: str | None) -> None:
         await records.remember(self.scope.database, thread, first_id)
@@ -308,12 +385,19 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         self._standings[thread.key] = standing
         return standing
 
-    async def _on_standby(self, thread: Thread, call: Callable[[], Awaitable[object]]) -> None:
+    async def _on_standby(
+        self, thread: Thread, run: Run | None, call: Callable[[], Awaitable[object]]
+    ) -> None:
         try:
             await self._standby.call(call)
         except TransferError as error:
-            self._standby.note_failure(thread, error)
-            self._fall_out_of_step(thread)
+            self._note_failure(thread, run, error)
+
+    def _note_failure(self, thread: Thread, run: Run | None, error: TransferError) -> None:
+        self._standby.note_failure(thread, error)
+        self._fall_out_of_step(thread)
+        if self._read_side is self._old_side:
+            guarding.stop_guarding(run)
 
     def _fall_out_of_step(self, thread: Thread) -> None:
         if self._standings.get(thread.key) in _MIRRORED:
@@ -357,6 +441,6 @@ def _check_pair(
 def _as_text(config: RunnableConfig | None) -> Any:
     """The official saver passes a UUID or a number to PostgreSQL as it is, and fails."""
     given = (config or {}).get("configurable") or {}
-    if config is None or given.get("thread_id") is None:
+    if config is None or isinstance(given.get("thread_id"), str | None):
         return config
     return {**config, "configurable": {**given, "thread_id": str(given["thread_id"])}}

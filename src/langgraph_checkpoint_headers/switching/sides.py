@@ -32,9 +32,6 @@ class Side(Protocol):
     async def save(self, saving: Saving[T]) -> T:
         """Store a call, as the side that is being read."""
 
-    async def mirror(self, saving: Saving[T]) -> T:
-        """Store a call that the side being read has stored."""
-
     async def remove(self, thread: Thread, action: Action) -> None:
         """Delete or prune a thread, and keep a reminder for the other side to do the same."""
 
@@ -55,6 +52,7 @@ class OldSide:
         return await saving.to_old(self.saver)
 
     async def mirror(self, saving: Saving[T]) -> T:
+        """Store a call that our side has stored."""
         return await saving.to_old_as_serialized(self.saver)
 
     async def remove(self, thread: Thread, action: Action) -> None:
@@ -77,9 +75,6 @@ class NewSide:
         return self.saver.alist(config, **query)
 
     async def save(self, saving: Saving[T]) -> T:
-        return await saving.to_new()
-
-    async def mirror(self, saving: Saving[T]) -> T:
         return await saving.to_new()
 
     async def remove(self, thread: Thread, action: Action) -> None:

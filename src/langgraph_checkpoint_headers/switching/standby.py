@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from ..errors import HeaderSaverError, InvalidInputError, TransferError
+from ..errors import HeaderSaverError, InvalidInputError, ThreadConflictError, TransferError
 from ..keys import Thread
 
 T = TypeVar("T")
@@ -25,7 +25,12 @@ class Standby:
         self._late: set[asyncio.Future[Any]] = set()
 
     async def call(self, work: Callable[..., Awaitable[T]], *args: object) -> T:
-        """Raise `TransferError` if it fails or is late."""
+        """Raise `TransferError` if it fails or is late. A refusal of a run is no failure."""
+        task = self.start(work, *args)
+        await self.wait(task)
+        return task.result()
+
+    def start(self, work: Callable[..., Awaitable[T]], *args: object) -> asyncio.Task[T]:
         if self._late:  # One run has waited in vain, and the rest need not.
             raise TransferError(f"The {self._name} saver has not answered an earlier call.")
 
@@ -34,14 +39,24 @@ class Standby:
 
         task = asyncio.create_task(run())
         task.add_done_callback(self._forget)
-        if not (await asyncio.wait([task], timeout=self._timeout))[0]:
+        return task
+
+    async def wait(self, task: asyncio.Task[Any], until: asyncio.Future[Any] | None = None) -> None:
+        """Wait for a task that `start` made, or only `until` it has come that far."""
+        awaited = [task] if until is None else [task, until]
+        done, _ = await asyncio.wait(
+            awaited, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not done:
             self._late.add(task)
             if self._cancels_late_calls:
                 task.cancel()
             raise TransferError(f"The {self._name} saver did not answer in {self._timeout:g} s.")
-        if error := task.exception():
+        error = task.exception() if task.done() else None
+        if isinstance(error, ThreadConflictError):
+            raise error
+        if error is not None:
             raise TransferError(f"The {self._name} saver failed: {describe(error)}") from error
-        return task.result()
 
     def _forget(self, task: asyncio.Future[Any]) -> None:
         self._late.discard(task)
