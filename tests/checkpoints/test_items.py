@@ -1,11 +1,8 @@
 import random
-from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph import add_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from langgraph_checkpoint_headers import CheckpointRemovedError, InvalidInputError
@@ -13,20 +10,10 @@ from langgraph_checkpoint_headers.checkpoints import lists
 from langgraph_checkpoint_headers.storage.values import Codec
 from tests.support import graphs
 from tests.support.checkpoints import encrypting, on, pages, put
+from tests.support.deltas import DeltaMessages
 from tests.support.graphs import DURABILITIES, echo, said, thread
 
-
-def add_all(messages, writes):
-    for write in writes:
-        messages = add_messages(messages, write)
-    return messages
-
-
-class Deltas(TypedDict):
-    messages: Annotated[list, DeltaChannel(add_all, snapshot_frequency=5)]
-
-
-STATES = [graphs.Messages, Deltas, graphs.Transcript]
+STATES = [graphs.Messages, DeltaMessages, graphs.Transcript]
 
 
 async def scroll(saver, config, name="messages", before=None, limit=3, **options):

@@ -1,4 +1,4 @@
-"""The methods with which an application finds threads and looks inside them."""
+"""The methods with which an application finds threads, looks inside them, copies and redacts them."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import timedelta
@@ -12,8 +12,10 @@ from ..checkpoints.items import Page
 from ..checkpoints.listing import CheckpointHeader, Query
 from ..checkpoints.lists import ListChannel
 from ..checkpoints.progress import Progress
+from ..prune import branch
 from ..threads import copying, directory
 from ..threads.directory import Selection, Status, ThreadSummary
+from ..threads.redact import redact_thread
 from .core import SaverCore
 from .sync_bridge import blocking, blocking_iterator
 
@@ -152,14 +154,47 @@ class Browsing(SaverCore):
         """The names of the tenants with a thread or a memory, in order. A tenant sees itself."""
         return directory.list_tenants(self.scope)
 
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread whole. Raises `ThreadExistsError` if the target holds anything.
+    async def acopy_thread(
+        self,
+        source_thread_id: str,
+        target_thread_id: str,
+        *,
+        at: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """Copy a thread. Raises `ThreadExistsError` if the target holds anything.
 
         The copy stands alone: it belongs to none of the source's runs, so `adelete_for_runs`
-        leaves it whole.
+        leaves it whole. It is not pinned.
+
+        Args:
+            source_thread_id: The thread to copy.
+            target_thread_id: The id of the copy.
+            at: A checkpoint's id. Only it and its ancestors are copied: no other branch, and
+                nothing later. If it is not stored, `CheckpointRemovedError` is raised.
+            metadata: Changes to the copy's, as for `aupdate_thread`, such as a new `user_id`. They
+                also apply to each checkpoint that has the key.
         """
         scope = self.scope
-        await copying.copy(scope, scope.thread(source_thread_id), scope.thread(target_thread_id))
+        source, target = scope.thread(source_thread_id), scope.thread(target_thread_id)
+        await copying.copy(scope, source, target, metadata, None if at is None else branch.cut(at))
+
+    async def aredact(self, thread_id: str, texts: Iterable[str]) -> int:
+        """Put asterisks in place of these texts everywhere in a thread, and keep its history.
+
+        That covers checkpoints, pending writes, transcripts and metadata, also where a text is
+        escaped as JSON. A run that has loaded the thread is refused at its next write. It does not
+        reach copies of the thread, backups, memories, or a shadow's official side.
+
+        Args:
+            thread_id: A thread that exists.
+            texts: Each has 8 bytes or more. If one is part of a name that the thread needs, such
+                as a class's or a field's, `InvalidInputError` is raised and nothing changes.
+
+        Returns:
+            How many stored values held one of them.
+        """
+        return await redact_thread(self.scope, self.scope.thread(thread_id), texts)
 
     get_channels = blocking(aget_channels)
     get_progress = blocking(aget_progress)
@@ -171,3 +206,4 @@ class Browsing(SaverCore):
     update_thread = blocking(aupdate_thread)
     list_tenants = blocking_iterator(alist_tenants)
     copy_thread = blocking(acopy_thread)
+    redact = blocking(aredact)

@@ -4,22 +4,45 @@ It belongs to none of the source's runs, so deleting one of those leaves it whol
 names the thread, the copy's names the copy.
 """
 
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
 from msgspec.structs import replace
 
 from ..calls.scope import Scope
-from ..errors import ThreadExistsError
+from ..conventions import COUNTERS
+from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import DELETED_RUN, Thread
 from ..paging import batches
+from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
-from ..storage.headers import edit_metadata
-from . import locking, rewrite
+from ..storage import headers
+from ..storage.headers import Header
+from ..storage.metadata import searchable
+from . import directory, locking, rewrite
 from .locking import Locked
 
 _HEADERS_PER_PAGE = 1_000
 
+# In a checkpoint these are LangGraph's, whatever a thread's label of the same name says.
+_NOT_LABELS = frozenset({"source", "step", "parents", COUNTERS})
 
-async def copy(scope: Scope, source: Thread, target: Thread) -> None:
+Labels = dict[str, Any]
+Cut = Callable[[Locked, Labels], Awaitable[Labels]]
+"""Takes a part out of the copy before it is committed. It returns what stays of its metadata."""
+
+
+async def copy(
+    scope: Scope,
+    source: Thread,
+    target: Thread,
+    metadata: Mapping[str, Any] | None = None,
+    cut: Cut | None = None,
+) -> None:
     target.check_writable()
+    new, removed = directory.split_metadata(metadata)
+    new = searchable(new)
     made: set[int] = set()
 
     async def attempt(transaction: Transaction) -> None:
@@ -34,25 +57,45 @@ async def copy(scope: Scope, source: Thread, target: Thread) -> None:
                 f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
             )
         if original is None or not original.row["seq"] or source == target:
+            if cut is not None:
+                raise CheckpointRemovedError(f"Thread {source.id!r} does not exist.")
             await locking.drop_if_empty(duplicate, await duplicate.usage())
             return
-        await _fill(duplicate, original)
-        made.add((await locking.lock_or_create(scope, transaction, target)).row["generation"])
+        await _fill(duplicate, original, {"thread_id": target.id} | new, removed)
+        filled = await locking.lock_or_create(scope, transaction, target)
+        if filled.row["metadata"] is not None or cut:
+            labels = msgspec.json.decode(filled.row["metadata"] or "{}")
+            await _label(filled, await cut(filled, labels) if cut else labels, new, removed)
+        made.add(filled.row["generation"])
 
     await scope.database.transact(attempt)
 
 
-async def _fill(duplicate: Locked, original: Locked) -> None:
-    target = duplicate.thread
-    place = target.key, duplicate.row["partition_key"]
+async def _fill(duplicate: Locked, original: Locked, new: Labels, removed: list[str]) -> None:
+    """Copy the rows. A checkpoint whose metadata has one of these keys loses it or its value."""
+    new = {key: value for key, value in new.items() if key not in _NOT_LABELS}
+    removed = [key for key in removed if key not in _NOT_LABELS]
+
+    def relabel(header: Header) -> Header:
+        own = headers.decode_body(header.body)[1]
+        changes = {key: value for key, value in new.items() if key in own}
+        return replace(header, body=headers.edit_metadata(header.body, changes, removed))
+
+    place = duplicate.thread.key, duplicate.row["partition_key"]
     await original.fetch("copy_blobs", *place)
-    await original.fetch("copy_headers", *place, target.id)
+    await original.fetch("copy_headers", *place, as_json(new), searchable(removed))
     await original.fetch("copy_transcripts", *place)
     await original.fetch("copy_writes", *place, DELETED_RUN)
-    for some in batches(await duplicate.fetch("headers_that_name_a_thread"), _HEADERS_PER_PAGE):
+    labelled = await original.fetch("headers_with_keys", searchable([*new, *removed]))
+    for some in batches(labelled, _HEADERS_PER_PAGE):
         found = await rewrite.headers_of(duplicate, {r["stamp"]: r["ns_key"] for r in some})
-        renamed = (replace(h, body=edit_metadata(h.body, {"thread_id": target.id})) for h in found)
-        await rewrite.replace_headers(duplicate, renamed)
+        await rewrite.replace_headers(duplicate, map(relabel, found))
     inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
-    await duplicate.transaction.fetch("inherit_thread", target.key, *inherited, target.id)
+    await duplicate.transaction.fetch("inherit_thread", duplicate.thread.key, *inherited)
     await duplicate.refresh(ends_runs=True, last_chain=original.row["last_chain"])
+
+
+async def _label(duplicate: Locked, labels: Labels, new: Labels, removed: list[str]) -> None:
+    renamed = {"thread_id": duplicate.thread.id} if "thread_id" in labels else {}
+    kept = {key: value for key, value in (labels | renamed | new).items() if key not in removed}
+    await duplicate.fetch("set_metadata_of_thread", as_json(kept))

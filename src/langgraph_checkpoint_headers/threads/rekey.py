@@ -1,5 +1,6 @@
 """Writes all of a thread's state again, under the cipher's current key."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -31,15 +32,20 @@ async def rekey(
         if not include_clear and not (await locked.fetch("is_encrypted"))[0][0]:
             return False
         moving = rewrite.Regrouping(locked, partial(_hide_writes, codec=scope.codec))
-        writes = [row async for row in rewrite.linked_writes_of(locked)]
-        await moving.move(await rewrite.headers_of(locked), writes)
-        await locked.fetch("delete_other_groups", as_texts([moving.group_id]))
+        await move_all(locked, moving)
         await locked.fetch("unlist_metadata_writes")
-        await _rekey_transcripts(locked)
+        await rewrite_transcripts(locked)
         await locked.refresh(last_chain=moving.last_chain)
         return True
 
     return await scope.database.transact(attempt, commit=not dry_run)
+
+
+async def move_all(locked: Locked, moving: rewrite.Regrouping) -> None:
+    """Store every checkpoint and pending write again, and delete the blobs that held them."""
+    writes = [row async for row in rewrite.linked_writes_of(locked)]
+    await moving.move(await rewrite.headers_of(locked), writes)
+    await locked.fetch("delete_other_groups", as_texts([moving.group_id]))
 
 
 def _hide_writes(
@@ -54,13 +60,15 @@ def _hide_writes(
     return replace(header, body=headers.edit_metadata(header.body, {}, ["writes"])), values
 
 
-async def _rekey_transcripts(locked: Locked) -> None:
+async def rewrite_transcripts(
+    locked: Locked, change: Callable[[bytes], bytes] = lambda entry: entry
+) -> None:
     cipher = locked.scope.codec.cipher
     for ns_key, name, _, _ in await locked.fetch("transcript_forks"):
         payload = Payload()
         with Reading(Address(locked.thread, "", ns_key, None), f"transcript {name!r}"):
             described = {
-                seq: payload.add(envelope.seal(envelope.unseal(data, cipher), cipher))
+                seq: payload.add(envelope.seal(change(envelope.unseal(data, cipher)), cipher))
                 for seq, data in await locked.fetch("read_entries", ns_key, name)
             }
         await locked.fetch("replace_entries", ns_key, name, as_json(described), payload.joined())

@@ -69,46 +69,6 @@ FROM {schema}.threads JOIN (
 ) found USING (thread_key, partition_key)
 WHERE tenant = $2
 
--- name: copy_blobs
-INSERT INTO {schema}.blobs (thread_key, partition_key, group_id, chain, position, bases, data)
-SELECT $3::uuid, $4::bigint, group_id, chain, position, bases, data
-FROM {schema}.blobs WHERE {of_thread}
-
--- name: header_columns
-ns_key, stamp, group_id, created_at, updated_at, has_work, predates_v4, checkpoint_id,
-parent_id, namespace, serves, manifest, body
-
--- name: copy_headers
--- With no run_key, and with $5 wherever the metadata names the thread.
-INSERT INTO {schema}.headers (thread_key, partition_key, metadata, {header_columns})
-SELECT $3::uuid, $4::bigint, jsonb_set(metadata, ARRAY['thread_id'], to_jsonb($5::text), false),
-       {header_columns}
-FROM {schema}.headers WHERE {of_thread}
-
--- name: headers_that_name_a_thread
-SELECT stamp, ns_key FROM {schema}.headers WHERE {of_thread} AND metadata ? 'thread_id'
-
--- name: entry_columns
-ns_key, seq, fork_seq, transcript_id, parent_id, message_id, data
-
--- name: copy_transcripts
-INSERT INTO {schema}.transcripts (thread_key, partition_key, {entry_columns})
-SELECT $3::uuid, $4::bigint, {entry_columns} FROM {schema}.transcripts WHERE {of_thread}
-
--- name: write_columns
-ns_key, call_id, seq, task_key, channel_mask, slots, outcome, checkpoint_id, group_id, places, data
-
--- name: copy_writes
--- With no run_key, but for $5, which marks the writes of runs that were deleted.
-INSERT INTO {schema}.writes (thread_key, partition_key, run_key, {write_columns})
-SELECT $3::uuid, $4::bigint, CASE WHEN run_key = $5 THEN run_key END, {write_columns}
-FROM {schema}.writes WHERE {of_thread}
-
--- name: inherit_thread
-UPDATE {schema}.threads SET seq = $2, trimmed_channels = $4,
-    metadata = jsonb_set($3::text::jsonb, ARRAY['thread_id'], to_jsonb($5::text), false)
-WHERE thread_key = $1
-
 -- name: time_ago
 SELECT now() - $1::interval
 
@@ -123,3 +83,6 @@ SELECT (
 
 -- name: delta_names
 SELECT ARRAY(SELECT name FROM ({delta_channels}) named) FROM {schema}.threads WHERE {is_at_home}
+
+-- name: set_metadata_of_thread
+UPDATE {schema}.threads SET metadata = $3::text::jsonb WHERE {is_at_home}
