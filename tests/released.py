@@ -28,6 +28,8 @@ from tests.support.graphs import play, thread
 FIXTURES = Path(__file__).with_name("fixtures")
 SCHEMA = "released"
 OLDEST_POSTGRES = 15
+# Those of the first release, which its fixture holds.
+SUMMARY_FIELDS = "thread_id", "status", "metadata", "created_at", "updated_at", "cursor"
 
 
 async def store_every_kind(saver, encrypted):
@@ -61,7 +63,7 @@ async def read_everything(*savers):
     found = []
     for saver in savers:
         async for summary in saver.alist_threads():
-            found.append(summary)
+            found.append({name: getattr(summary, name) for name in SUMMARY_FIELDS})
             async for saved in saver.alist(thread(summary.thread_id)):
                 values = saved.checkpoint["channel_values"]
                 found += [saved, {name: type(value).__name__ for name, value in values.items()}]

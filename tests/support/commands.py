@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,3 +33,9 @@ def command(url, schema, *arguments):
 def as_json(done, code=0):
     assert done.returncode == code, done.stdout + done.stderr
     return json.loads(done.stdout)
+
+
+def from_manual(page, title):
+    """The sample of that title, so that a test runs what the manual says."""
+    text = (ROOT / "docs" / page).read_text()
+    return re.search(rf'```\w+ title="{title}"\n(.*?)```', text, re.DOTALL)[1]
