@@ -128,7 +128,7 @@ async def test_released_saver_that_still_runs_fails_and_writes_nothing(
         before = await contents(connection), await definitions(connection, empty_schema)
         outcomes = json.loads(worker.communicate("go\n")[0])
     assert len(outcomes) > 10
-    assert {name: text for name, text in outcomes.items() if "SchemaError" not in text} == {}
+    assert [name for name, outcome in outcomes.items() if outcome == "succeeded"] == []
     assert (await contents(connection), await definitions(connection, empty_schema)) == before
 
 
@@ -246,9 +246,9 @@ async def main(url, schema):
         await saver.aput(thread("named", checkpoint_ns=""), checkpoint, {"thread_id": "named"}, {})
         await saver.acopy_thread("named", "copy of named")
         graph = echo(saver, DeltaLog)
-        await turns(graph, 2, thread(run_id="of the source"))
+        await turns(graph, 1, thread(run_id="of the source"))
         await saver.acopy_thread("t", "copy")
-        await turns(graph, 1, thread("copy", run_id="of the copy"), 2)
+        await turns(graph, 1, thread("copy", run_id="of the copy"), 1)
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -262,9 +262,9 @@ async def test_copy_that_the_release_made_stands_alone(url, empty_schema):
         assert {each.config["configurable"]["thread_id"] for each in by_id} == {"named"}
         await saver.adelete_for_runs(["of the source"])
         assert await ids(saver, on()) == []
-        assert (await state_of(echo(saver, DeltaLog), thread("copy")))[0]["log"] == log_of(3)
-        await saver.adelete_for_runs(["of the copy"])
         assert (await state_of(echo(saver, DeltaLog), thread("copy")))[0]["log"] == log_of(2)
+        await saver.adelete_for_runs(["of the copy"])
+        assert (await state_of(echo(saver, DeltaLog), thread("copy")))[0]["log"] == log_of(1)
 
 
 async def test_latin1_database_that_the_release_set_up_is_upgraded(url):

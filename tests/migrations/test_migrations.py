@@ -196,3 +196,27 @@ def test_import_loads_neither_alembic_nor_the_command_line():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "asyncpg" in loaded
     assert not {"alembic", "sqlalchemy", "typer", "psycopg", "langgraph.graph"} & set(loaded)
+
+
+WATCHING_FILES = """
+import asyncio, sys
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+
+def watch(event, arguments):
+    if event in ("open", "os.scandir") and asyncio._get_running_loop():
+        if "langgraph_checkpoint_headers" in str(arguments[0]):
+            print(arguments[0])
+
+async def main(url, schema):
+    async with AsyncHeaderSaver.from_conn_string(url, schema=schema) as saver:
+        await saver.setup()
+        await saver.aget_tuple({"configurable": {"thread_id": "t"}})
+
+sys.addaudithook(watch)
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+def test_none_of_the_packages_files_is_read_on_the_event_loop(url, empty_schema):
+    """`langgraph dev` raises for that."""
+    assert subprocess.check_output([sys.executable, "-c", WATCHING_FILES, url, empty_schema]) == b""

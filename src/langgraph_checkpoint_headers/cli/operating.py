@@ -46,6 +46,7 @@ async def maintain(
         ("What", "Count"),
         (
             ("Threads expired", len(report.expired)),
+            ("Memories expired", report.expired_memories),
             ("Idle threads spared, as interrupted or pending", report.spared),
             ("Threads moved to a newer partition", report.moved),
             ("Partitions created", len(report.created)),

@@ -12,8 +12,16 @@ from msgspec import Struct
 from . import tables
 from .statements import FOLDER, expand, statement
 
-_SHARED = FOLDER / "functions"
-_PER_PARTITION = _SHARED / "per_partition"
+
+def _definitions(folder: Path) -> dict[str, str]:
+    return {
+        path.stem: expand(path.read_text(encoding="utf-8")).strip()
+        for path in sorted(folder.glob("*.sql"))
+    }
+
+
+_SHARED = _definitions(FOLDER / "functions")
+_PER_PARTITION = _definitions(FOLDER / "functions/per_partition")
 # On Citus, a call of these runs whole on the node that has its thread.
 _DELEGATED = ("read", "write")
 
@@ -27,18 +35,17 @@ class Names(Struct, frozen=True):
 
 
 def current() -> Names:
-    return Names([*_definitions(_SHARED), "partition_functions"], [*_definitions(_PER_PARTITION)])
+    return Names([*_SHARED, "partition_functions"], [*_PER_PARTITION])
 
 
 def installation(revision: str) -> list[str]:
     rows = ",\n".join(
-        f"('{name}', $definition${text}$definition$)"
-        for name, text in _definitions(_PER_PARTITION).items()
+        f"('{name}', $definition${text}$definition$)" for name, text in _PER_PARTITION.items()
     )
     return [
         filled("hold_up_savers"),
         filled("partition_functions", rows=rows),
-        *_definitions(_SHARED).values(),
+        *_SHARED.values(),
         *completion(current()),
         filled("record_installation", revision=f"'{revision}'"),
     ]
@@ -72,10 +79,3 @@ def filled(name: str, names: Names | None = None, **values: str) -> str:
 
 def _array(names: Iterable[str]) -> str:
     return "'{" + ",".join(names) + "}'::text[]"
-
-
-def _definitions(folder: Path) -> dict[str, str]:
-    return {
-        path.stem: expand(path.read_text(encoding="utf-8")).strip()
-        for path in sorted(folder.glob("*.sql"))
-    }
