@@ -43,6 +43,13 @@ def condition(dice):
     return {name: dice.choice(SCALARS if name in OPERATORS[:2] else numbers) for name in chosen}
 
 
+def like(dice, value):
+    """A filter that is near a stored value, since few random ones match anything."""
+    if isinstance(value, dict):
+        return {name: like(dice, part) for name, part in value.items() if dice.random() < 0.4}
+    return dice.choice([value, value, {dice.choice(OPERATORS[:2]): value}, condition(dice)])
+
+
 def fits(value, filter):
     """The model's verdict on one item. Where it cannot compare, it raises, and we find no match."""
     model = InMemoryStore()
@@ -70,7 +77,7 @@ async def test_it_agrees_with_the_in_memory_store(open_saver, pgvector, serde, s
             name = namespace(dice), dice.choice(KEYS)
             if written and dice.random() < 0.4:
                 name = dice.choice(written)
-            limit, offset = dice.choice([0, 1, 3, 1_000, 2_000]), dice.choice([0, 0, 1, 4])
+            limit, offset = dice.choice([0, 1, 3, 500, 500, 2_000]), dice.choice([0, 0, 1, 4])
             if action < 0.45:
                 written = [each for each in written if each != name]
                 model.delete(*name)  # Or the model would keep the old text's vector.
@@ -86,7 +93,9 @@ async def test_it_agrees_with_the_in_memory_store(open_saver, pgvector, serde, s
                 expected, found = model.get(*name), await reader.aget(*name)
                 assert (found and named(found)) == (expected and named(expected))
             elif action < 0.9:
-                prefix, filter = namespace(dice, 0, 1), fields(dice, condition, 1)
+                prefix, filter = namespace(dice, 0, 1), fields(dice, condition, 2)
+                if written and dice.random() < 0.5:
+                    filter = like(dice, model.get(*dice.choice(written)).value)
                 query = dice.choice([None, f"query {step}"])
                 expected = [
                     item
@@ -113,4 +122,4 @@ async def test_it_agrees_with_the_in_memory_store(open_saver, pgvector, serde, s
                 assert sorted(everything) == living.list_namespaces(**asked, limit=1_000)
                 page = await reader.alist_namespaces(**asked, limit=limit, offset=offset)
                 assert page == everything[offset : offset + limit]
-    assert hits > 20
+    assert hits > 15

@@ -145,4 +145,4 @@ CREATE INDEX <index> ON {schema}.memory_vectors USING <method>
 -- The constraint and the indexes go with the column.
 TRUNCATE {schema}.memory_vectors;
 ALTER TABLE {schema}.memory_vectors DROP embedding;
-ALTER TABLE {schema}.memory_vectors ADD embedding real[] NOT NULL, ALTER embedding SET STORAGE EXTERNAL;
+ALTER TABLE {schema}.memory_vectors ADD embedding real[] NOT NULL;

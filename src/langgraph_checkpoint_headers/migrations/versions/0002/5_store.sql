@@ -39,9 +39,6 @@ CREATE TABLE memory_vectors (
     FOREIGN KEY (tenant, namespace, key) REFERENCES memories ON DELETE CASCADE
 );
 
--- Embeddings do not compress, and to try costs more than to store them.
-ALTER TABLE memory_vectors ALTER embedding SET STORAGE EXTERNAL;
-
 -- One row for each item that was imported or exported. It outlives the item, so that the official
 -- store's copy cannot bring a deleted one back.
 CREATE TABLE shared_memories (
