@@ -1,6 +1,6 @@
 """Items to rows and back, and the limits on them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -24,6 +24,7 @@ MAX_DEPTH = 100
 MAX_TTL_MINUTES = 1_000 * 365 * 24 * 60
 
 Namespace = tuple[str, ...]
+Load = Callable[[Codec, Value], Any]
 _CONTAINERS = (dict, list, tuple)
 _decode_tagged = msgspec.msgpack.Decoder(tuple[str, bytes]).decode
 
@@ -120,18 +121,18 @@ def name_of(row: Row) -> Name:
     return Name(row["namespace"], row["key"])
 
 
-def value_of(codec: Codec, row: Row) -> dict[str, Any]:
+def value_of(codec: Codec, row: Row, load: Load = Codec.load) -> dict[str, Any]:
     try:
         tag, data = _decode_tagged(envelope.unseal(row["value"], codec.cipher))
-        value: dict[str, Any] = codec.load(Value(tag, data))
+        value: dict[str, Any] = load(codec, Value(tag, data))
     except (DamagedDataError, DecodingError) as error:
         raise type(error)(f"The {name_of(row)} cannot be read: {error}.") from error
     return value
 
 
-def item_of(codec: Codec, row: Row) -> Item:
+def item_of(codec: Codec, row: Row, load: Load = Codec.load) -> Item:
     return Item(
-        value=value_of(codec, row),
+        value=value_of(codec, row, load),
         key=row["key"],
         namespace=split(row["namespace"]),
         created_at=row["created_at"],

@@ -15,6 +15,8 @@ from ..paging import PAGE_BYTES
 from ..postgres.database import Database, Row, Transaction
 from ..postgres.shrinking import within_timeout
 from ..storage import envelope
+from ..storage.values import Codec
+from ..telemetry import logger
 from . import rows
 
 _PER_PAGE = 500
@@ -57,16 +59,16 @@ async def scan(database: Database, tenant: str) -> AsyncIterator[list[Row]]:
         after = page[-1]["namespace"], page[-1]["key"]
 
 
-async def items(scope: Scope) -> AsyncIterator[Item]:
+async def items(scope: Scope, load: rows.Load = Codec.load) -> AsyncIterator[Item]:
     """Every living memory of the scope's tenant, in key order. None is refreshed."""
     async for page in scan(scope.database, scope.tenant):
         for row in page:
             if row["is_alive"]:
-                yield rows.item_of(scope.codec, row)
+                yield rows.item_of(scope.codec, row, load)
 
 
 async def delete_tenant(database: Database, tenant: str) -> Deleted:
-    return await _delete_all(database, "delete_memories", tenant)
+    return await _delete_all(database, "Deleted", "delete_memories", tenant)
 
 
 async def sweep(scope: Scope, dry_run: bool) -> int:
@@ -78,12 +80,13 @@ async def sweep(scope: Scope, dry_run: bool) -> int:
     count = 0
     for tenant, due in await scope.database.transact(find):
         if not dry_run:
-            due = (await _delete_all(scope.database, "delete_expired_memories", tenant)).memories
+            gone = await _delete_all(scope.database, "Expired", "delete_expired_memories", tenant)
+            due = gone.memories
         count += due
     return count
 
 
-async def _delete_all(database: Database, statement: str, tenant: str) -> Deleted:
+async def _delete_all(database: Database, verb: str, statement: str, tenant: str) -> Deleted:
     async def attempt(size: int) -> list[Row]:
         return await database.transact(lambda each: each.fetch(statement, tenant, size))
 
@@ -91,6 +94,8 @@ async def _delete_all(database: Database, statement: str, tenant: str) -> Delete
     while gone := await within_timeout(_PER_PAGE, attempt):
         deleted.memories += len(gone)
         deleted.bytes += sum(size for [size] in gone)
+    if deleted.memories:
+        logger.info("%s %d memories of tenant %r", verb, deleted.memories, tenant or None)
     return deleted
 
 
@@ -105,12 +110,12 @@ async def rekey(scope: Scope, *, include_clear: bool = False, dry_run: bool = Fa
     async def rekey_one(tenant: str, row: Row) -> None:
         name, old = rows.name_of(row), row["value"]
         try:
-            plain = envelope.unseal(old, cipher)
+            clear = envelope.unseal(old, cipher)
             sealed = msgspec.msgpack.decode(envelope.strip_checksum(old), type=envelope.Envelope)
             if sealed.cipher_name is None and not include_clear:
                 done.left_in_clear += 1
                 return
-            new = envelope.seal(plain, cipher)
+            new = envelope.seal(clear, cipher)
         except (DamagedDataError, DecodingError) as error:
             labels = rows.split(name.namespace)
             done.failed.append(Failure(tenant or None, labels, name.key, str(error)))
