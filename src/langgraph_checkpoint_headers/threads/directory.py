@@ -151,7 +151,8 @@ async def _summaries(
 ) -> list[ThreadSummary]:
     waiting = {}
     if with_interrupts:
-        asking = (row for row in rows if row["status"] == "interrupted")
+        # The holder of a claim, too, wants to know whether a question still waits.
+        asking = (row for row in rows if row["status"] in ("interrupted", "running"))
         threads = [Thread(scope.tenant, r["thread_id"], r["thread_key"].hex) for r in asking]
         waiting = await interrupts.waiting(scope, threads)
     return [
