@@ -16,6 +16,7 @@ from ..storage.groups import Held
 from ..storage.headers import Header
 from ..storage.planning import WORTH_EDITING, digest_of
 from .thread_row import ThreadRow
+from .trail import Trail
 
 DEFAULT_BYTES = 64 * MIB
 # What the Python objects around the bytes take, rounded up.
@@ -28,6 +29,7 @@ class Known:
     def __init__(self, row: ThreadRow) -> None:
         self.row = row
         self.recent: list[tuple[str, Held]] = []
+        self.trail: Trail | None = None
         self._first_token = row.token
         self._first_own = self._last_own = random_token() >> 1
 
@@ -56,11 +58,16 @@ class Cached(Struct, eq=False):
         return [*self.channels.values(), *self.dormant.values()]
 
 
-class _Bytes(LRUCache[Held, int]):
-    def popitem(self) -> tuple[Held, int]:
-        held, size = super().popitem()
-        _take_bytes(held)
-        return held, size
+class _Bytes(LRUCache[Held | Known, int]):
+    """The sizes of the values that have their bytes, and of the threads' trails."""
+
+    def popitem(self) -> tuple[Held | Known, int]:
+        holder, size = super().popitem()
+        if isinstance(holder, Held):
+            _take_bytes(holder)
+        else:
+            holder.trail = None
+        return holder, size
 
 
 class Cache:
@@ -100,6 +107,14 @@ class Cache:
         known.recent = recent
         if before is not known:
             self._threads[thread.key] = known
+            if before is not None:
+                self.set_trail(before, None)
+
+    def set_trail(self, known: Known, trail: Trail | None) -> None:
+        self._bytes.pop(known, None)
+        known.trail = trail if trail and trail.size <= self._bytes.maxsize // 2 else None
+        if known.trail:
+            self._bytes[known] = known.trail.size
 
     def held(self, thread: Thread, ns_key: int) -> tuple[Cached, ...]:
         return self._checkpoints.get((thread.key, ns_key), ())
@@ -135,6 +150,7 @@ class Cache:
             self.drop(key, ROOT_KEY)
             if known := self._threads.pop(key, None):
                 self._swap([held for _, held in known.recent], [])
+                self.set_trail(known, None)
 
     def _swap(self, old: list[Held], new: list[Held]) -> None:
         for held in new:

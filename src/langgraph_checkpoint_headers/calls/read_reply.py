@@ -141,15 +141,23 @@ class ReadReply:
 
     def calls(self, address: Address) -> list[TaskWrites]:
         """A checkpoint's pending writes, in the order in which they were stored."""
-        stored = self.writes.get((address.ns_key, address.checkpoint_id or ""))
-        if not stored:
-            return []
+        key = address.ns_key, address.checkpoint_id or ""
+        return self._open(address, self.writes[key]) if key in self.writes else []
+
+    def all_calls(self, address: Address) -> dict[CheckpointKey, list[TaskWrites]]:
+        """Those of every checkpoint, with each blob unpacked once. Errors name `address`."""
+        stored = [each for rows in self.writes.values() for each in rows]
+        calls = self._open(address, stored)
+        by_key: dict[CheckpointKey, list[TaskWrites]] = {}
+        for each, call in zip(stored, calls, strict=True):
+            by_key.setdefault((each.ns_key, each.checkpoint_id), []).append(call)
+        return by_key
+
+    def _open(self, address: Address, stored: list[WritesInfo]) -> list[TaskWrites]:
         stored.sort(key=lambda each: each.seq)
         with Reading(address, "the pending writes"):
-            tasks = [pending_writes.unseal(each.data, self._cipher) for each in stored]
-        return self.resolve(
-            address, [(e.group_id, task) for e, task in zip(stored, tasks, strict=True)]
-        )
+            tasks = [(e.group_id, pending_writes.unseal(e.data, self._cipher)) for e in stored]
+        return self.resolve(address, tasks)
 
     def resolve(
         self, address: Address, tasks: Sequence[tuple[int | None, TaskWrites]]

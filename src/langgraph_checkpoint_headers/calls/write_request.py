@@ -20,6 +20,7 @@ from ..storage.values import Codec, Value
 from .bases import Bases
 from .cache import Cache, Cached
 from .serialized import AnyCall, PutCall, WritesCall
+from .trail import Trail
 
 # Without these, a thread's indexed metadata seldom changes.
 _CHANGE_AT_EVERY_STEP = frozenset({"source", "step", "parents", conventions.COUNTERS})
@@ -238,6 +239,21 @@ class WriteRequest:
                 cache.add(self._thread, cached, is_put=True)
             else:  # A subgraph call that has ended is not gone on from.
                 cache.drop(self._thread.key, put.address.ns_key)
+        if known.trail is not None:
+            cache.set_trail(known, self._extend(known.trail))
+
+    def _extend(self, trail: Trail) -> Trail | None:
+        """None if a call may have changed the part of the history that was fetched."""
+        for call in self._calls:
+            if call.key[0] == ROOT_KEY and (call.run is None or call.key[1] < trail.start_id):
+                return None
+        for put, cached in self._puts:
+            if put.key[0] == ROOT_KEY:
+                trail.add_put(put.key[1], put.parent_id, cached.channels)
+        for call, _, _ in self._writes:
+            if call.key[0] == ROOT_KEY:
+                trail.add_writes(call.key[1], call.task)
+        return trail
 
     def _header_row(self, put: PutCall, cached: Cached) -> _HeaderRow:
         header = cached.header

@@ -88,7 +88,7 @@ class BaseHeaderSaver(Browsing, Claiming, Removing):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """What LangGraph rebuilds `DeltaChannel`s from: each one's snapshot and later writes."""
-        return await delta_history.read(self.scope, self.scope.address(config), channels)
+        return await delta_history.read(self.scope, config, channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
         """The entries that LangGraph rebuilds a `TranscriptChannel` from."""

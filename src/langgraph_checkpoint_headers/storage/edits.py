@@ -6,6 +6,7 @@ removed item and a changed line deep inside a nested value all cost what changed
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import msgspec
 
@@ -25,6 +26,7 @@ _SHORTEST_RUN = 48
 _MAX_SEARCHES = 512
 _MAX_MISSES = 8
 _FEW_SPLICES = 8
+_STRETCH = 256
 _PROBE_POSITIONS = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 15 / 16)
 
 encode = msgspec.msgpack.encode
@@ -79,7 +81,7 @@ def find_copies(source: bytes, new: bytes, start: int, stop: int, least: int) ->
     view = memoryview(new)
     copies = []
     regions = [(start, stop)]
-    for position in _PROBE_POSITIONS[:3]:
+    for position in _PROBE_POSITIONS[: 1 if len(source) < 4 * least else 3]:
         at = int((len(source) - _SHORTEST_RUN) * position)
         probe, left = source[at : at + _SHORTEST_RUN], []
         for start, stop in regions:
@@ -159,16 +161,22 @@ def _find_append(old: bytes, new: bytes) -> list[Splice] | None:
 def _shared_length(
     old: bytes, old_at: int, new: memoryview, new_at: int, room: int, *, backwards: bool
 ) -> int:
-    """Count the equal bytes from two positions on, by steps that grow and then shrink."""
-    shared, step, growing = 0, 16, True
-    while step and shared < room:
-        step = min(step, room - shared)
+    """Count the equal bytes from two positions on. Halving finds the stretch where they differ."""
+    shared, step = 0, min(room, _STRETCH)
+    while step:
         offset = -shared - step if backwards else shared
-        if old.startswith(new[new_at + offset : new_at + offset + step], old_at + offset):
+        theirs = new[new_at + offset : new_at + offset + step]
+        if old.startswith(theirs, old_at + offset):
             shared += step
-            step = step * 16 if growing else step
+            step = (room - shared + 1) // 2 if room - shared > _STRETCH else room - shared
+        elif step > _STRETCH:
+            room, step = shared + step, step // 2
         else:
-            step, growing = step // 2, False
+            # As numbers, their highest differing bit is in the nearest differing byte.
+            order: Literal["little", "big"] = "little" if backwards else "big"
+            ours = old[old_at + offset : old_at + offset + step]
+            difference = int.from_bytes(ours, order) ^ int.from_bytes(theirs, order)
+            return shared + step - (difference.bit_length() + 7) // 8
     return shared
 
 

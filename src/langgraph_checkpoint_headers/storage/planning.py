@@ -7,6 +7,7 @@ stored values that the pieces name become the bases of its blob.
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import attrgetter
 
 import xxhash
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -27,6 +28,7 @@ _WORTH_LINKING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
 _RECENT_VALUES = 12
+_WORTH_SEARCHING = 8_192
 
 
 class Tuning(Struct, frozen=True):
@@ -40,6 +42,7 @@ class Tuning(Struct, frozen=True):
     """The same, in an edit that sums up others."""
 
 
+_size_of = attrgetter("size")
 _IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024, 16_384), Tuning(8, 16_384, 65_536)
 
 
@@ -156,16 +159,14 @@ class Planner:
         sources |= namesakes
         best = None
         for base in bases:
-            if not edits.may_share(sources[base], data) and base is not bases[-1]:
-                continue
-            pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
-            if (pieces := self._borrow(pieces, data, sources)) and any(p[0] for p in pieces):
-                draft = self._sum_up(pieces)
-                best = draft if best is None or draft.new_bytes < best.new_bytes else best
-                if not draft.level and draft.new_bytes < max(
-                    len(data) // 8, self.tuning.worth_borrowing
-                ):
-                    break
+            if edits.may_share(sources[base], data) or (base is bases[-1] and best is None):
+                pieces = self._borrow(_differences(base, sources[base], data), data, sources)
+                if any(source for source, _, _ in pieces):
+                    draft = self._sum_up(pieces)
+                    best = draft if best is None or draft.new_bytes < best.new_bytes else best
+                    is_small = draft.new_bytes < max(len(data) // 8, self.tuning.worth_borrowing)
+                    if is_small and not draft.level:
+                        break
         return best
 
     def _borrow(
@@ -173,13 +174,16 @@ class Planner:
     ) -> list[_Piece]:
         """Replace long runs of new bytes by other values that they repeat."""
         least = self.tuning.worth_borrowing
-        longest = max([stop - start for source, start, stop in pieces if source is None], default=0)
+        longest = _longest_new(pieces)
         if longest < least:
             return pieces
-        for source in sorted(sources, key=lambda each: -each.size):
-            # Else a reader would rebuild a large value for the sake of a small part of it.
-            if source.size < least or max(source.cost, source.size) > 3 * longest:
-                continue
+        # Else a reader would rebuild a large value for the sake of a small part of it.
+        lenders = [
+            each
+            for each in sources
+            if each.size >= least and max(each.cost, each.size) <= 3 * longest
+        ]
+        for source in sorted(lenders, key=_size_of, reverse=True):
             tried: list[_Piece] = []
             borrowed = 0
             for piece, at in zip(pieces, _starts(pieces), strict=False):
@@ -193,6 +197,8 @@ class Planner:
                 tried.append((None, 0, end - at))
             if 3 * borrowed >= source.cost:
                 pieces = [piece for piece in tried if piece[1] < piece[2]]
+                if _longest_new(pieces) < least:
+                    break
         return pieces
 
     def _sum_up(self, pieces: list[_Piece]) -> _Draft:
@@ -257,6 +263,10 @@ def _starts(pieces: list[_Piece]) -> Iterator[int]:
     return accumulate([stop - start for _, start, stop in pieces], initial=0)
 
 
+def _longest_new(pieces: list[_Piece]) -> int:
+    return max([stop - start for source, start, stop in pieces if source is None], default=0)
+
+
 def _main_source(pieces: list[_Piece]) -> Recipe:
     shares: dict[Recipe, int] = {}
     for source, start, stop in pieces:
@@ -274,6 +284,13 @@ def _pieces(outline: Outline, bases: Sequence[Recipe]) -> list[_Piece]:
         kept_from = stop
     pieces.append((bases[0], kept_from, bases[0].size))
     return [piece for piece in pieces if piece[1] < piece[2]]
+
+
+def _differences(base: Recipe, old: bytes, new: bytes) -> list[_Piece]:
+    """A full search is not worth its time for a small value that shows no likeness."""
+    if len(new) < _WORTH_SEARCHING and not edits.may_share(old, new):
+        return [(None, 0, len(new))]
+    return _pieces(edits.outline(edits.find(old, new)), [base])
 
 
 def _expand(pieces: list[_Piece], recipe: Recipe) -> list[_Piece]:
