@@ -72,7 +72,7 @@ async def maintain(
     closed: list[int] = []
     if is_root:
         if width and not dry_run:
-            await database.fetch("set_partition_width", width)
+            await _change(database, "set_partition_width", width)
         missing = await partitions.missing(database, partition_width)
         report.created = list(map(partitions.began, missing))
         for key in () if dry_run else missing:
@@ -80,7 +80,7 @@ async def maintain(
         old = await database.fetch("old_partitions", idle_since, width, as_texts(missing))
         closed = [row[0] for row in old]
         if closed and not dry_run:
-            await database.fetch("close_partitions", as_texts(closed))
+            await _change(database, "close_partitions", as_texts(closed))
 
     expired: list[Row] = []
     if idle_since is not None:
@@ -107,8 +107,13 @@ async def maintain(
             telemetry.logger.info("Dropped the partition of %s", partitions.began(key))
         (report.dropped if is_gone else report.postponed).append(partitions.began(key))
     if is_root and not dry_run:
-        await database.fetch("record_maintenance" if ttl is None else "record_expiry")
+        await _change(database, "record_maintenance" if ttl is None else "record_expiry")
     return report
+
+
+async def _change(database: Database, name: str, *args: object) -> None:
+    """In a transaction, since that begins by checking that the schema still fits."""
+    await database.transact(lambda transaction: transaction.fetch(name, *args))
 
 
 async def _forget(

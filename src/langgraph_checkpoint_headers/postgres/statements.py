@@ -12,8 +12,7 @@ _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _INCLUDE = re.compile(r"\{(?!schema}|schema_name}|partition})(\w+)}")
 
 
-@cache
-def _texts() -> dict[str, str]:
+def _read_texts() -> dict[str, str]:
     named = enumerate(WriteArguments.__struct_fields__, 1)
     texts = {
         "revision": f"'{schema.REVISION}'",
@@ -26,6 +25,10 @@ def _texts() -> dict[str, str]:
     return texts
 
 
+# At import: `langgraph dev` raises if a file is read on its event loop.
+_TEXTS = _read_texts()
+
+
 @cache
 def statement(name: str, schema_name: str = schema.DEFAULT) -> str:
     """In a statement, `{other}` stands for the statement of that name.
@@ -34,8 +37,8 @@ def statement(name: str, schema_name: str = schema.DEFAULT) -> str:
     """
     escaped = schema_name.replace("\\", "\\\\").replace("'", "''")
     forms = {"schema": schema.quote(schema_name), "schema_name": f"E'{escaped}'"}
-    return re.sub(r"\{(schema|schema_name)}", lambda form: forms[form[1]], expand(_texts()[name]))
+    return re.sub(r"\{(schema|schema_name)}", lambda form: forms[form[1]], expand(_TEXTS[name]))
 
 
 def expand(text: str) -> str:
-    return _INCLUDE.sub(lambda include: expand(_texts()[include[1]]), text)
+    return _INCLUDE.sub(lambda include: expand(_TEXTS[include[1]]), text)
