@@ -3,7 +3,7 @@ import asyncio
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
-from . import agents, calls, commands, plot, resources, runs, scale
+from . import agents, calls, commands, plot, resources, runs, scale, store
 from .harness import Bench
 
 SECTIONS = {
@@ -21,6 +21,7 @@ SECTIONS = {
     "server": resources.server_cpu,
     "commands": commands.command_line,
     "shadow": commands.shadowing,
+    "memory": store.memories,
     "plot": plot.growth,
 }
 
