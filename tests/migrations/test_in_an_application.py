@@ -32,10 +32,12 @@ async def tables_by_schema(database):
     return dict(found)
 
 
-async def assert_works(database, schema=DEFAULT):
+async def assert_works(database, schema=DEFAULT, and_delete=False):
     async with AsyncHeaderSaver.from_conn_string(database, schema=schema) as saver:
         await put(saver, on(), {"n": 1})
         assert await values(saver, on()) == {"n": 1}
+        if and_delete:
+            await saver.adelete_thread("t")
 
 
 def with_two_pinned_revisions(project):
@@ -60,9 +62,9 @@ async def test_pinned_revisions_go_up_and_down_on_every_driver(database, tmp_pat
     await assert_works(database, ODD_NAME)
     assert (await tables_by_schema(database))["public"] == ["alembic_version", "orders"]
     refusal = project.alembic("downgrade", "base", fails=True)
-    assert "Traceback" not in refusal
-    await assert_works(database, ODD_NAME)
-    project.alembic("-x", "discard=true", "downgrade", "base")
+    assert "checkpoint-headers downgrade base --discard" in refusal and "Traceback" not in refusal
+    await assert_works(database, ODD_NAME, and_delete=True)
+    project.alembic("downgrade", "base")
     assert await tables_by_schema(database) == {"public": ["alembic_version"]}
 
 
@@ -72,9 +74,9 @@ async def test_offline_script_goes_up_and_down_in_one_transaction(database, tmp_
     assert script.count("COMMIT;") == 1
     connection = await asyncpg.connect(database)
     await connection.execute(script)
-    await assert_works(database, ODD_NAME)
+    await assert_works(database, ODD_NAME, and_delete=True)
     assert (await tables_by_schema(database))["public"] == ["alembic_version", "orders"]
-    await connection.execute(project.alembic("-xdiscard=true", "downgrade", "head:base", "--sql"))
+    await connection.execute(project.alembic("downgrade", "head:base", "--sql"))
     await connection.close()
     assert ODD_NAME not in await tables_by_schema(database)
 

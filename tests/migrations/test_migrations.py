@@ -32,7 +32,7 @@ async def test_alembic_upgrades_and_downgrades_only_when_told_to_discard(url, em
     assert alembic(url, empty_schema, "upgrade", "head").returncode == 0
     assert await works(url, empty_schema)
     refused = alembic(url, empty_schema, "downgrade", "base")
-    assert refused.returncode and "discard=true" in refused.stderr + refused.stdout
+    assert refused.returncode and "--discard" in refused.stderr + refused.stdout
     assert await works(url, empty_schema)
     assert alembic(url, empty_schema, "-x", "discard=true", "downgrade", "base").returncode == 0
     connection = await asyncpg.connect(url)

@@ -29,7 +29,7 @@ def upgrade(revision: str, *, schema: str | None = None, start: str | None = Non
 def downgrade(revision: str, *, schema: str | None = None, start: str | None = None) -> None:
     """Take the schema back to `revision`, or with "base" remove its tables and functions.
 
-    It refuses where data would be lost. `alembic -x discard=true` lets "base" discard it all.
+    It refuses where data would be lost. `alembic -x discard=true` lets "base" destroy it all.
     `schema` is as for `upgrade`. `start` is the revision that an offline script begins from, by
     default this release's newest.
     """

@@ -23,6 +23,13 @@ from . import framing
 # Before the first revision. Revisions are numbered, and None stands for this among them.
 BASE = "base"
 _STATEMENT_END = re.compile(r";\n(?=\n\S|\Z)")
+# To the downgrade of revision 0001, which is released and so is never edited.
+_CORRECTIONS = {
+    # Citus cannot run a query of no columns.
+    "(SELECT FROM threads)": "(TABLE threads)",
+    # In an application's project, this advice would remove the application's tables too.
+    "alembic -x discard=true downgrade base": "checkpoint-headers downgrade base --discard",
+}
 _collected: ContextVar[list[str]] = ContextVar("statements")
 
 
@@ -85,20 +92,15 @@ class History:
             statements.append(filled("discard_data"))
         for step in reversed(steps):
             statements += _collect(self._modules[step].downgrade)
-        # Revision 0001 has a query of no columns, which Citus cannot run.
-        statements = [
-            each.replace("(SELECT FROM threads)", "(TABLE threads)") for each in statements
-        ]
+        for old, new in _CORRECTIONS.items():
+            statements = [each.replace(old, new) for each in statements]
         return statements + _record(target)
 
     def downgrade_alone(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:
         """As `downgrade`, for the command."""
         config = Config(cmd_opts=Namespace(x=[f"discard={str(discard).lower()}"]))
         with EnvironmentContext(config, self._directory):
-            statements = self.downgrade(start, target, discard=discard)
-        advice = "alembic -x discard=true downgrade base"
-        own_advice = "checkpoint-headers downgrade base --discard"
-        return [each.replace(advice, own_advice) for each in statements]
+            return self.downgrade(start, target, discard=discard)
 
     def _between(self, older: str | None, newer: str | None) -> list[str]:
         return [each for each in self.revisions if (older or "") < each <= (newer or "")]

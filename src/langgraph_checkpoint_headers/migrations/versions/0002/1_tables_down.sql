@@ -1,7 +1,7 @@
 DO $$ BEGIN IF EXISTS (SELECT 1 FROM threads WHERE last_chain IS NOT NULL OR claimed_until > now()) THEN
     RAISE 'Some threads have been written or are claimed under revision 0002, and revision 0001 '
         'could not read them. Export or delete them first. To discard everything, run: %',
-        'alembic -x discard=true downgrade base' USING ERRCODE = 'LG001';
+        'checkpoint-headers downgrade base --discard' USING ERRCODE = 'LG001';
 END IF; END $$;
 
 ALTER TABLE writes DROP group_id, DROP places;
