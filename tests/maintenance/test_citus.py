@@ -78,6 +78,8 @@ async def test_schema_that_the_release_distributed_goes_up_and_down(url, empty_s
         assert (await turns(echo(saver), 1, thread(), 3))["log"] == log_of(4)
         await saver.adelete_thread("t")
     await assert_spread(sql)
+    as_json(command(url, empty_schema, "downgrade", "base", "--json"))
+    assert await sql.fetchval("SELECT to_regclass('threads')") is None
     await sql.close()
 
 

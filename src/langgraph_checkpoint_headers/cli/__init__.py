@@ -3,18 +3,21 @@
 from . import (
     demonstrating,
     deploying,
+    dumping,
     inspecting,
     memories,
     monitoring,
     moving,
     operating,
     recovering,
+    redacting,
 )
 from .app import app
 
 __all__ = [
     "demonstrating",
     "deploying",
+    "dumping",
     "inspecting",
     "main",
     "memories",
@@ -22,6 +25,7 @@ __all__ = [
     "moving",
     "operating",
     "recovering",
+    "redacting",
 ]
 
 
