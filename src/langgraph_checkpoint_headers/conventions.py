@@ -33,7 +33,7 @@ def run_marker(configurable: Mapping[str, Any]) -> Any:
     """An object that lives as long as one run, and that each of its calls carries. Or None.
 
     The runtime itself cannot be weakly referenced. Its stream writer is made anew for each run, and
-    most subgraphs share it. Only a runtime that a run has made has a `control`.
+    for some subgraphs. Only a runtime that a run has made has a `control`.
     """
     runtime: Any = configurable.get(RUNTIME)
     return runtime.stream_writer if getattr(runtime, "control", None) is not None else None
@@ -52,6 +52,11 @@ def update_marker(config: Mapping[str, Any]) -> object | None:
 def is_call(namespace: str) -> bool:
     """Whether it is one call of a subgraph. A `checkpointer=True` subgraph's has no task id."""
     return ":" in namespace.partition("|")[0]
+
+
+def remembers(namespace: str) -> bool:
+    """Whether it is that of a `checkpointer=True` subgraph, whose next call goes on from it."""
+    return bool(namespace) and ":" not in namespace
 
 
 def enclosing(namespace: str) -> list[str]:

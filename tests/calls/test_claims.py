@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import gc
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
@@ -413,6 +414,25 @@ async def test_run_that_its_caller_ended_is_pending_with_its_input_stored(
     assert await with_status(other, "pending") == ["t"]
     async with other.aclaim("t") as claim:
         assert claim.attempt == 1 and await stored_log(other) == ["turn 0"]
+
+
+@pytest.mark.parametrize("kind", ["async", "sync"])
+async def test_stream_that_is_left_on_a_busy_event_loop_is_still_waited_for(
+    saver, other, url, schema, kind
+):
+    async def hog():
+        while True:
+            time.sleep(0.01)
+            await asyncio.sleep(0)
+
+    saver = saver if kind == "async" else HeaderSaver(url, schema=schema)
+    options = {"durability": "exit", "stream_mode": "values"}
+    async with saver.aclaim("t"):
+        async for _ in echo(saver).astream({"log": ["turn 0"]}, thread(), **options):
+            hogging = asyncio.create_task(hog())
+            break
+    hogging.cancel()
+    assert await stored_log(other) == ["turn 0"]
 
 
 # Streams, threads and loops.

@@ -127,8 +127,7 @@ class Claims:
 
     async def _release(self, hold: Hold) -> None:
         try:
-            for run in list(hold.runs):
-                await run.wait_until_quiet()
+            await hold.wait_for_runs()
             await self._database.fetch("free_claim", hold.thread.key, hold.token)
         except HeaderSaverError as error:
             # To raise would hide the block's own outcome, and have a finished turn sent again.

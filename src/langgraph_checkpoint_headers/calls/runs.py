@@ -22,8 +22,9 @@ from .thread_row import ThreadRow
 CLAIMS = "__checkpoint_headers_claims"
 # An `update_state` writes within moments of its load, and nothing says when it is over.
 _RECENT_UPDATES = 4_096
-# A run that was cancelled or left is taken to have ended once it has made no call for this long.
-_QUIET_SECONDS, _LONGEST_WAIT = 0.01, 5
+# A run that was cancelled or left is taken to have ended once it has made no call for these naps.
+# They are many, since its clean-up takes turns of the event loop, however slow those are.
+_NAPS, _NAP_SECONDS, _LONGEST_WAIT = 12, 0.0008, 5
 
 _holds_in_context: ContextVar[tuple["Hold", ...]] = ContextVar("claims", default=())
 
@@ -48,11 +49,17 @@ class Hold:
         _holds_in_context.set((self, *others))
         self.owner.holds[self.token] = self
 
+    async def wait_for_runs(self) -> None:
+        for run in list(self.runs):
+            await run.wait_until_quiet()
+            run.may_write_more = False  # Once the claim is freed, it would be refused.
+
 
 class Run:
     """A run of a graph with all its subgraphs, or one `update_state`."""
 
     def __init__(self, address: Address, claim: int | None, control: object = None) -> None:
+        self.origin = address
         self.claim = claim
         self.control = control
         self.is_guarded = address.ns_key == ROOT_KEY
@@ -72,6 +79,10 @@ class Run:
         self.seen_writes: dict[CheckpointKey, dict[int, int]] = {}
         """The pending writes that it has loaded or stored, as their stamps and channel masks."""
         self.namespaces: set[int] = set()
+        self.replayed_namespaces: set[int] = set()
+        """A replayed subgraph starts from a listing, so what it has seen is not known."""
+        self.remembered: set[CheckpointKey] = set()
+        """The checkpoints of `checkpointer=True` subgraphs that it has loaded or put."""
         self.has_stored_input = False
         self.may_write_more = True
         self.refusal: ThreadConflictError | None = None
@@ -92,6 +103,8 @@ class Run:
                 row.head_id or "",
             )
             self.is_unrooted = self.is_fork and found_id is None
+        if conventions.remembers(address.namespace):
+            self.remembered.add((address.ns_key, found_id or ""))
         if found_id is not None and (address.ns_key != ROOT_KEY or found_id == self.loaded_id):
             self.seen_writes.setdefault((address.ns_key, found_id), writes)
 
@@ -125,7 +138,10 @@ class Run:
             if self.refusal is not None or loop.time() > deadline:
                 return
             calls = self.calls_made
-            await asyncio.sleep(_QUIET_SECONDS)
+            for _ in range(_NAPS):
+                await asyncio.sleep(_NAP_SECONDS)
+                if self.calls_ended == self.calls_made and not self.may_write_more:
+                    return
 
 
 class Runs:
@@ -135,34 +151,45 @@ class Runs:
         self.holds: WeakValueDictionary[int, Hold] = WeakValueDictionary()
         self._by_marker: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
         self._latest: WeakValueDictionary[str, Run] = WeakValueDictionary()
+        # By the id of its control, which the run keeps alive, and the thread's key.
+        self._by_control: WeakValueDictionary[tuple[int, str], Run] = WeakValueDictionary()
         # With the marker itself, so that no other object can have its id meanwhile.
         self._updates: LRUCache[tuple[int, str], tuple[object, Run]] = LRUCache(_RECENT_UPDATES)
 
     def of(self, config: RunnableConfig, address: Address) -> Run | None:
         """The run that makes this call. None for a direct call, which belongs to no run."""
         configurable, key = config["configurable"], address.thread.key
-        if (marker := _graph_marker(configurable, address)) is not None:
-            return self._by_marker.get(marker, {}).get(key)
-        found = self._updates.get((id(conventions.update_marker(config) or config), key))
-        return found and found[1]
+        if (marker := _graph_marker(configurable, address)) is None:
+            found = self._updates.get((id(conventions.update_marker(config) or config), key))
+            return found and found[1]
+        run = self._by_marker.get(marker, {}).get(key)
+        if run is None and (run := self._around(configurable, address)):
+            run.replayed_namespaces.add(address.ns_key)
+        return run
+
+    def _around(self, configurable: Mapping[str, Any], address: Address) -> Run | None:
+        """A subgraph may have a marker of its own, but it has its parent's control."""
+        key = id(conventions.run_control(configurable)), address.thread.key
+        return None if address.ns_key == ROOT_KEY else self._by_control.get(key)
 
     def begin(self, config: RunnableConfig, address: Address) -> Run | None:
         """As `of`, for a load. The first load of a run makes it known."""
-        if run := self.of(config, address):
-            return run
         configurable, key = config["configurable"], address.thread.key
         claim = self.claim_of(config, address.thread)
         if (marker := _graph_marker(configurable, address)) is not None:
-            control = conventions.run_control(configurable)
-            run = self._latest.get(key)
-            # A subgraph that streams for itself has a marker of its own.
-            if run is None or address.ns_key == ROOT_KEY or run.control is not control:
-                run = Run(address, claim, control)
-            self._by_marker.setdefault(marker, {})[key] = run
-        elif marker := conventions.update_marker(config):
-            run = Run(address, claim)
-            self.link(marker, address.thread, run)
-        if run and claim and (hold := self.holds.get(claim)):
+            by_thread = self._by_marker.setdefault(marker, {})
+            run = by_thread.get(key) or self._around(configurable, address)
+            if run is None:
+                run = Run(address, claim, conventions.run_control(configurable))
+                self._by_control[id(run.control), key] = run
+            by_thread[key] = run
+        else:
+            run, marker = self.of(config, address), conventions.update_marker(config)
+            # An update loads its checkpoint once. So this is a caller that uses a config again.
+            if marker and (run is None or (run.has_loaded and run.origin == address)):
+                run = Run(address, claim)
+                self.link(marker, address.thread, run)
+        if run and run.claim and (hold := self.holds.get(run.claim)):
             hold.runs.add(run)
         return run
 

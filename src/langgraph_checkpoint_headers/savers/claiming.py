@@ -68,7 +68,11 @@ class Claiming(SaverCore):
             yield Claim.of(hold, attempt)
         finally:
             hold.is_over = True
-            await forward(database, lambda: claims.free(hold))
+            try:
+                # Here as well, since a run that was left cleans up on this event loop.
+                await hold.wait_for_runs()
+            finally:
+                await forward(database, lambda: claims.free(hold))
 
     @contextmanager
     def claim(

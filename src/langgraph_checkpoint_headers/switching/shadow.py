@@ -34,7 +34,7 @@ from ..calls.runs import Run
 from ..calls.scope import Scope
 from ..checkpoints import get
 from ..errors import InputTypeError, InvalidInputError, ThreadConflictError, TransferError
-from ..keys import NO_TENANT, Thread, checkpoint_id_of
+from ..keys import NO_TENANT, Thread, checkpoint_id_of, make_config
 from ..limits import check_names
 from ..prune import policy
 from ..savers.base import BaseHeaderSaver
@@ -168,8 +168,13 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             await self._on_standby(thread, run, partial(get.load_for_run, scope, config))
             if standing not in _MIRRORED:
                 guarding.stop_guarding(run)
+        # A comparison must not pass for the run's own load.
+        configs = {
+            self._other_side: make_config(thread.id, address.namespace, address.checkpoint_id)
+        }
+        configs[self._side_for(standing)] = config
         saved = await self._read(
-            thread, standing, lambda side: side.saver.aget_tuple(config), comparing.in_tuples
+            thread, standing, lambda side: side.saver.aget_tuple(configs[side]), comparing.in_tuples
         )
         if saved and saved.parent_config and run and not run.is_graph_run:
             runs.link(saved.parent_config, thread, run)
