@@ -1,7 +1,7 @@
 """Searches, and lists of namespaces.
 
 A search first goes with those of other callers, where it may read only a few items. One that needs
-more goes on alone, through a cursor, until it has its page.
+more goes on alone. If too few of its first rows match, it reads on through a cursor.
 """
 
 import re
@@ -60,6 +60,9 @@ class Search:
         self._sieve = filters.sieve_of(self._filter)
         # With a filter, only Python knows which rows count towards the offset.
         self._skip = 0 if self._filter else op.offset
+        self._wanted = op.offset + op.limit - self._skip
+        if self._filter and (self._sieve is None or scope.codec.cipher):
+            self._wanted = max(self._wanted, _ROWS_PER_FETCH)  # No row is sieved out.
         self._start(op.offset - self._skip)
 
     def _start(self, to_skip: int) -> None:
@@ -82,22 +85,25 @@ class Search:
 
     async def _search_small(self) -> bool:
         """Return whether that settled it."""
-        take = self._op.offset + self._op.limit - self._skip
-        if self._filter and (self._sieve is None or self._scope.codec.cipher):
-            take = max(take, _ROWS_PER_FETCH)  # Nothing is sieved out, so few may match.
-        if self._skip + take > _SMALL:
+        if self._skip + self._wanted > _SMALL:
             return False
-        asked = _Asked(*self._bounds, self._sieve, self._skip, take, self.query)
+        asked = _Asked(*self._bounds, self._sieve, self._skip, self._wanted, self.query)
         sql = self._sql("search_small")
         [found] = await together.send(self._scope, sql, [asked], len(self.query or ""))
         if found and found[0]["is_large"]:
             return False
-        return await self._take(found) or len(found) < take
+        return await self._take(found) or len(found) < self._wanted
 
     async def _search_large(self, transaction: Transaction) -> None:
+        sql = self._sql("search_large")
+        if self._wanted <= _SMALL:
+            # To keep the first few rows costs far less than to sort them all for a cursor.
+            self._start(self._op.offset - self._skip)
+            found = await transaction.fetch_sql(sql, *self._arguments, self._skip, self._wanted)
+            if await self._take(found) or len(found) < self._wanted:
+                return
         self._start(self._op.offset - self._skip)
-        most = None if self._filter else self._op.limit
-        await self._read(transaction, self._sql("search_large"), self._skip, most)
+        await self._read(transaction, sql, self._skip, None if self._filter else self._op.limit)
 
     async def _search_by_index(self, index: Index, transaction: Transaction) -> bool:
         """Return whether the index had enough to fill the page."""
@@ -111,6 +117,10 @@ class Search:
             most=_MOST_FROM_INDEX,
         )
         return await self._read(transaction, sql, rows_per_fetch=min(self._op.limit * 2, 100))
+
+    @property
+    def _arguments(self) -> tuple[object, ...]:
+        return self._scope.tenant, *self._bounds, self._sieve, self.query
 
     def _sql(self, name: str) -> str:
         schema, distance, query_type = self._scope.database.schema, "NULL::float8", "text"
@@ -127,8 +137,8 @@ class Search:
         rows_per_fetch: int = _ROWS_PER_FETCH,
     ) -> bool:
         """Take rows until the page is full, and return whether it is."""
-        arguments = self._scope.tenant, *self._bounds, self._sieve, self.query, *more
-        await transaction.fetch_sql(f"DECLARE found NO SCROLL CURSOR FOR {sql}", *arguments)
+        declare = f"DECLARE found NO SCROLL CURSOR FOR {sql}"
+        await transaction.fetch_sql(declare, *self._arguments, *more)
         while found := await transaction.fetch_sql(f"FETCH {rows_per_fetch} FROM found"):
             if await self._take(found):
                 return True
