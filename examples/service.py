@@ -1,4 +1,4 @@
-"""A small agent service: one compiled graph for all tenants.
+"""A chat service with a sidebar, an inbox and scrolling, and no table of its own.
 
     pip install ".[demo]" fastapi uvicorn
     export DATABASE_URL=postgresql://...
@@ -11,79 +11,123 @@ It trusts the X-Tenant header. A real service takes the tenant from the caller's
 import asyncio
 import json
 import logging
-import operator
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import JSONResponse, StreamingResponse
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_checkpoint_headers import (
     AsyncHeaderSaver,
-    HeaderSaverError,
+    CheckpointRemovedError,
     InvalidInputError,
+    ThreadBusyError,
     ThreadConflictError,
+    ThreadSummary,
 )
 
 TTL = timedelta(days=30)
-MAINTENANCE_SECONDS = 3_600
-POLL_SECONDS = 0.2
+MAINTENANCE_SECONDS, RECOVERY_SECONDS, POLL_SECONDS = 3_600, 10, 0.2
+MOST_ATTEMPTS = 3
+PAGE = 30
+ARCHIVED = {"archived": True}
 
 
-class Job(TypedDict):
-    goal: str
-    log: Annotated[list[str], operator.add]
-    is_finished: bool
+async def do(job: str) -> None:
+    """Stands for what must not happen twice, such as a payment."""
+    logging.info("Doing %r.", job)
 
 
-def plan(job: Job) -> dict[str, Any]:
-    return {"log": [f"Planned: {job['goal']}"], "is_finished": False}
+async def plan(chat: MessagesState) -> dict[str, Any]:
+    return {"messages": [AIMessage(f"Planned: {chat['messages'][-1].text}")]}
 
 
-def act(job: Job) -> dict[str, Any]:
-    is_approved = interrupt(f"Go ahead with: {job['goal']}?")
-    return {"log": ["Done." if is_approved else "Declined."], "is_finished": True}
+async def act(chat: MessagesState) -> dict[str, Any]:
+    job = chat["messages"][-2].text
+    if not interrupt(f"Go ahead with: {job}?"):
+        return {"messages": [AIMessage("Declined.")]}
+    await do(job)
+    return {"messages": [AIMessage("Done.")]}
 
 
-GRAPH = StateGraph(Job).add_sequence([plan, act]).add_edge(START, "plan").compile()
+GRAPH = StateGraph(MessagesState).add_sequence([plan, act]).add_edge(START, "plan").compile()
 
 
-async def maintain(saver: AsyncHeaderSaver) -> None:
-    while True:
-        try:
-            await saver.amaintain(ttl=TTL)
-        except HeaderSaverError:
-            logging.exception("Maintenance failed, and will be tried again.")
-        await asyncio.sleep(MAINTENANCE_SECONDS)
+def on(thread_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id}}
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with AsyncHeaderSaver.from_conn_string(
-        os.environ["DATABASE_URL"],
-        schema=os.environ.get("CHECKPOINT_HEADERS_SCHEMA", "checkpoint_headers"),
-        on_conflict="raise",
-    ) as saver:
+async def claimed(
+    saver: AsyncHeaderSaver, thread_id: str, **options: Any
+) -> AsyncGenerator[CompiledStateGraph, None]:
+    """Makes the thread this caller's. If its last holder died, that run is finished first."""
+    graph = GRAPH.copy({"checkpointer": saver})  # A shallow copy: nothing is compiled again.
+    async with saver.aclaim(thread_id, **options) as claim:
+        if claim.attempt > MOST_ATTEMPTS:
+            logging.error("Gave up on thread %r, whose run kills its workers.", thread_id)
+        elif claim.attempt > 1 and await saver.aget_thread(thread_id):
+            await graph.ainvoke(None, on(thread_id))
+        yield graph
+
+
+async def recover(root: AsyncHeaderSaver) -> None:
+    """Every worker runs this, and the claim lets one of them resume each abandoned run."""
+    async for tenant in root.alist_tenants():
+        saver = root.for_tenant(tenant)
+        async for each in saver.alist_threads(status="abandoned"):
+            try:
+                async with claimed(saver, each.thread_id):
+                    pass
+            except ThreadBusyError:
+                pass  # Another worker came first.
+            except Exception:
+                logging.exception("The run on thread %r failed.", each.thread_id)
+
+
+async def every(seconds: float, job: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        try:
+            await job()
+        except Exception:
+            logging.exception("A background job failed, and will be tried again.")
+        await asyncio.sleep(seconds)
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncGenerator[None, None]:
+    schema = os.environ.get("CHECKPOINT_HEADERS_SCHEMA", "checkpoint_headers")
+    async with (
+        AsyncHeaderSaver.from_conn_string(os.environ["DATABASE_URL"], schema=schema) as saver,
+        asyncio.TaskGroup() as background,
+    ):
         app.state.saver = saver
-        maintenance = asyncio.create_task(maintain(saver))
+        jobs = [
+            background.create_task(every(MAINTENANCE_SECONDS, lambda: saver.amaintain(ttl=TTL))),
+            background.create_task(every(RECOVERY_SECONDS, lambda: recover(saver))),
+        ]
         yield
-        maintenance.cancel()
+        for job in jobs:
+            job.cancel()
 
 
 app = FastAPI(lifespan=lifespan)
 
 
 @app.exception_handler(ThreadConflictError)
+@app.exception_handler(CheckpointRemovedError)
 @app.exception_handler(InvalidInputError)
 def refuse(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 409 if type(error) is ThreadConflictError else 400)
+    status = 400 if isinstance(error, InvalidInputError) else 409
+    return JSONResponse({"detail": str(error)}, status)
 
 
 async def tenant_saver(request: Request, x_tenant: Annotated[str, Header()]) -> AsyncHeaderSaver:
@@ -93,29 +137,56 @@ async def tenant_saver(request: Request, x_tenant: Annotated[str, Header()]) -> 
 Saver = Annotated[AsyncHeaderSaver, Depends(tenant_saver)]
 
 
-async def tenant_graph(saver: Saver) -> CompiledStateGraph:
-    return GRAPH.copy({"checkpointer": saver})  # A shallow copy: nothing is compiled again.
+def shown(messages: list[AnyMessage]) -> list[dict[str, Any]]:
+    return [{"id": each.id, "from": each.type, "text": each.text} for each in messages]
 
 
-Graph = Annotated[CompiledStateGraph, Depends(tenant_graph)]
+def entry(thread: ThreadSummary) -> dict[str, Any]:
+    return {
+        "id": thread.thread_id,
+        "title": thread.metadata.get("title"),
+        "status": thread.status,
+        "pinned": thread.pinned,
+        "cursor": thread.cursor,
+    }
 
 
-def on(thread_id: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": thread_id}}
-
-
-@app.post("/threads/{thread_id}")
-async def start(thread_id: str, goal: Annotated[str, Body(embed=True)], graph: Graph) -> list[str]:
-    return (await graph.ainvoke({"goal": goal}, on(thread_id)))["log"]
+@app.post("/threads/{thread_id}/messages")
+async def send(thread_id: str, text: Annotated[str, Body(embed=True)], saver: Saver) -> str:
+    """A second send is refused while the first one runs, or waits for approval."""
+    async with claimed(saver, thread_id) as graph:
+        thread = await saver.aget_thread(thread_id, with_interrupts=True)
+        if thread and thread.interrupts:
+            raise HTTPException(409, "A question is waiting. Answer it first.")
+        config = on(thread_id) | {"metadata": {} if thread else {"title": text[:60]}}
+        final = await graph.ainvoke({"messages": [HumanMessage(text)]}, config)
+    return final["messages"][-1].text
 
 
 @app.get("/threads")
-async def threads(saver: Saver, after: str | None = None) -> list[dict[str, Any]]:
-    return [
-        {"id": each.thread_id, "status": each.status, "cursor": each.cursor}
-        | await saver.aget_channels(on(each.thread_id), ["goal"])
-        async for each in saver.alist_threads(limit=50, after=after)
-    ]
+async def sidebar(saver: Saver, after: str | None = None) -> list[dict[str, Any]]:
+    return [entry(e) async for e in saver.alist_threads(exclude=ARCHIVED, limit=PAGE, after=after)]
+
+
+@app.patch("/threads/{thread_id}")
+async def change(
+    thread_id: str,
+    saver: Saver,
+    title: Annotated[str | None, Body()] = None,
+    archived: Annotated[bool | None, Body()] = None,
+    pinned: Annotated[bool | None, Body()] = None,
+) -> dict[str, Any]:
+    labels = {k: v for k, v in {"title": title, "archived": archived}.items() if v is not None}
+    return entry(await saver.aupdate_thread(thread_id, metadata=labels, pinned=pinned))
+
+
+@app.get("/threads/{thread_id}/messages")
+async def scroll(thread_id: str, saver: Saver, before: str | None = None) -> dict[str, Any]:
+    """The user still sees what an agent has summarized or trimmed away."""
+    page = await saver.aget_items(
+        on(thread_id), "messages", limit=PAGE, before=before, include_removed=True
+    )
+    return {"messages": shown(page.items), "before": page.cursor}
 
 
 @app.get("/threads/{thread_id}/progress")
@@ -123,18 +194,18 @@ async def progress(
     thread_id: str, saver: Saver, last_event_id: Annotated[str | None, Header()] = None
 ) -> StreamingResponse:
     """Server-sent events. A browser that reconnects sends the last id, and misses nothing."""
-    if not await saver.aget_channels(on(thread_id), ["goal"]):
+    if not await saver.aget_thread(thread_id):
         raise HTTPException(404)
 
     async def events(cursor: str | None) -> AsyncIterator[str]:
         while True:
-            state = await saver.aget_channels(on(thread_id), ["goal", "is_finished"])
-            gained = await saver.aget_progress(on(thread_id), "log", after=cursor)
+            thread = await saver.aget_thread(thread_id)
+            gained = await saver.aget_progress(on(thread_id), "messages", after=cursor)
             cursor = gained.cursor
             if gained.items or gained.reset:
-                data = json.dumps({"items": gained.items, "reset": gained.reset})
+                data = json.dumps({"messages": shown(gained.items), "reset": gained.reset})
                 yield f"id: {cursor}\ndata: {data}\n\n"
-            if not state or state.get("is_finished"):
+            if thread is None or thread.status in ("done", "error"):
                 return
             await asyncio.sleep(POLL_SECONDS)
 
@@ -142,19 +213,26 @@ async def progress(
 
 
 @app.get("/approvals")
-async def inbox(saver: Saver, graph: Graph) -> list[dict[str, Any]]:
-    return [
-        {"id": each.thread_id, "question": waiting.value}
-        async for each in saver.alist_threads(status="interrupted", limit=50)
-        for waiting in (await graph.aget_state(on(each.thread_id))).interrupts
-    ]
+async def inbox(saver: Saver) -> dict[str, Any]:
+    waiting = saver.alist_threads(status="interrupted", limit=PAGE, with_interrupts=True)
+    return {
+        "threads": await saver.acount_threads(status="interrupted"),
+        "questions": [
+            {"thread": each.thread_id, "id": question.id, "text": question.value}
+            async for each in waiting
+            for question in each.interrupts or ()
+        ],
+    }
 
 
-@app.post("/approvals/{thread_id}")
+@app.post("/threads/{thread_id}/approvals/{question_id}")
 async def decide(
-    thread_id: str, approved: Annotated[bool, Body(embed=True)], graph: Graph
-) -> list[str]:
-    waiting = (await graph.aget_state(on(thread_id))).interrupts
-    if not waiting:
-        raise HTTPException(404, "Nothing is waiting for approval.")
-    return (await graph.ainvoke(Command(resume={waiting[0].id: approved}), on(thread_id)))["log"]
+    thread_id: str, question_id: str, approved: Annotated[bool, Body(embed=True)], saver: Saver
+) -> str:
+    """A second click waits for the first, and then finds that its question has been answered."""
+    async with claimed(saver, thread_id, if_busy="wait", timeout=10) as graph:
+        thread = await saver.aget_thread(thread_id, with_interrupts=True)
+        if not thread or all(each.id != question_id for each in thread.interrupts or ()):
+            raise HTTPException(409, "That question is not waiting for an answer.")
+        final = await graph.ainvoke(Command(resume={question_id: approved}), on(thread_id))
+    return final["messages"][-1].text
