@@ -1,6 +1,7 @@
 """The commands cover memories."""
 
 import asyncio
+import json
 import secrets
 from datetime import UTC, datetime
 
@@ -187,6 +188,15 @@ async def test_rekey_covers_every_tenants_memories(run, open_saver, store, sql):
     assert await sql.fetchval("SELECT count(terms) FROM memories") == 0
     wrong = await run("rekey", "--serde", "tests.store.test_commands:OLD", code=1)
     assert len(wrong["memories"]["failed"]) == 3
+
+
+async def test_dump_prints_a_tenants_memories(url, schema, saver, store):
+    acme = saver.for_tenant("acme").store()
+    await store.aput(HERE, "k", {"of": "nobody"})
+    await acme.aput(HERE, "k", {"text": "a\0b"})
+    await acme.aput(HERE, "expired", {}, ttl=0)
+    printed = command(url, schema, "dump", "--memories", "--tenant", "acme").stdout
+    assert json.loads(printed) == {"tenant": "acme"} | (await acme.aget(HERE, "k")).dict()
 
 
 async def test_status_counts_memories_and_a_downgrade_keeps_them(run, store):
