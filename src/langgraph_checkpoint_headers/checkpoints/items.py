@@ -148,7 +148,7 @@ def _compare(
     channel: ListChannel, earlier: list[Item], later: list[Item]
 ) -> tuple[Iterable[int], dict[str, Item]]:
     """Return the indexes of the items that are new in `later`, and the messages that it edits."""
-    if _are_equal(earlier, later[: len(earlier)]):
+    if _are_equal(earlier[: len(later)], later[: len(earlier)]):
         return range(len(earlier), len(later)), {}
     old_ids, new_ids = ([message_id(item) for item in each] for each in (earlier, later))
     old = dict(zip(old_ids, earlier, strict=True))

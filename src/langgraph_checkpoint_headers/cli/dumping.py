@@ -1,4 +1,4 @@
-"""The command that writes threads out as lines of JSON."""
+"""The command that writes threads and memories out as lines of JSON."""
 
 import asyncio
 import sys
@@ -20,6 +20,7 @@ from ..paging import batches
 from ..savers.async_saver import AsyncHeaderSaver
 from ..storage import headers, plain
 from ..storage.metadata import searchable
+from ..store import upkeep
 from ..threads import directory
 from ..threads.directory import Selection, ThreadSummary
 from .app import Invocation, command
@@ -41,14 +42,20 @@ async def dump(
     all_tenants: Annotated[
         bool, typer.Option("--all-tenants", help="Every thread, whatever its tenant.")
     ] = False,
+    memories: Annotated[
+        bool, typer.Option("--memories", help="Print long-term memories, and not threads.")
+    ] = False,
 ) -> None:
     """Print one line of JSON for each thread, with its latest values."""
     if all_tenants and invocation.tenant is not None:
         raise InvalidInputError("Pass only one of --tenant and --all-tenants.")
+    if memories and any((status, filter, exclude, idle_for is not None, channel, graph)):
+        raise InvalidInputError("With --memories, only a tenant can be chosen.")
     await directory.check_tenant_exists(invocation.saver.scope)
     selection, specs = selection_of(status, filter, exclude, idle_for), channels_of(graph)
     async for saver in _savers(invocation.saver, all_tenants):
-        async for line in lines(saver, selection, channel, specs):
+        found = _memory_lines(saver) if memories else lines(saver, selection, channel, specs)
+        async for line in found:
             sys.stdout.buffer.write(line)
 
 
@@ -57,6 +64,11 @@ async def _savers(saver: AsyncHeaderSaver, all_tenants: bool) -> AsyncIterator[A
     if all_tenants:
         async for name in saver.alist_tenants():
             yield saver.for_tenant(name)
+
+
+async def _memory_lines(saver: AsyncHeaderSaver) -> AsyncIterator[bytes]:
+    async for item in upkeep.items(saver.scope, plain.load):
+        yield as_line({"tenant": saver.scope.tenant or None} | item.dict())
 
 
 async def lines(
