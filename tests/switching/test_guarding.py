@@ -8,6 +8,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from langgraph_checkpoint_headers import (
+    DatabaseUnavailableError,
     HeaderSaver,
     ShadowSaver,
     ThreadBusyError,
@@ -158,3 +159,13 @@ def test_sync_shadow_claims_too(url, schema, old_url, read_from):
                 echo(ShadowSaver(old, rival, read_from)).invoke({"log": ["rival"]}, thread())
             echo(shadow).invoke({"log": ["turn 0"]}, thread())
         assert echo(old).get_state(thread()).values["log"] == log_of(1)
+
+
+async def test_claim_is_not_pretended_while_our_side_is_down(breakable):
+    shadow = await breakable("old")
+    await turns(echo(shadow), 1)
+    breakable.proxy.is_down = True
+    breakable.proxy.cut()
+    with pytest.raises(DatabaseUnavailableError):
+        await claimed_turn(shadow, 1)
+    assert (await turns(echo(shadow), 1, start=1))["log"] == log_of(2)
