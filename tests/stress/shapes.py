@@ -57,7 +57,8 @@ def adding(*names):
 
 
 def turn_of(state):
-    return state["names"][-1].split("/")[0]
+    """LangGraph runs a resume from the start, with no input, if a rewind has taken the thread."""
+    return (state["names"] or ["lost"])[-1].split("/")[0]
 
 
 def build(saver, schema):
