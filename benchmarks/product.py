@@ -43,7 +43,8 @@ async def _time(work, repeats=9, calls=1):
         if asyncio.iscoroutine(result := work()):
             await result
 
-    await call()
+    for _ in range(2 * calls):  # PostgreSQL plans a statement anew the first few times.
+        await call()
     return (await race({"": None}, call, repeats, calls=calls))[""]
 
 
@@ -169,9 +170,9 @@ async def _scrolling_row(bench, title, graphs, count, saver, sync):
     async def ours():
         assert len((await saver.aget_items(config, "messages", channels=channels)).items) == _PAGE
 
-    theirs = await _time(replayed if "Delta" in title else sliced, calls=2)
-    times = await _time(ours, calls=2)
-    by_sync = await _time(lambda: sync.get_items(config, "messages", channels=channels), calls=2)
+    theirs = await _time(replayed if "Delta" in title else sliced, calls=5)
+    times = await _time(ours, calls=5)
+    by_sync = await _time(lambda: sync.get_items(config, "messages", channels=channels), calls=5)
     ratio = sorted(theirs)[len(theirs) // 2] / sorted(times)[len(times) // 2]
     bench.row(title, spread(theirs), spread(times), f"{ratio:.1f}x", spread(by_sync))
 

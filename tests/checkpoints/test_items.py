@@ -143,6 +143,14 @@ async def test_long_history_of_appends_shows_a_message_that_was_there_for_one_st
     assert await scroll(other, on(), limit=40, include_removed=True) == messages
 
 
+async def test_message_put_at_the_front_is_not_taken_for_one_at_the_end(saver, other):
+    messages = [
+        HumanMessage(text[:300].encode().hex()[:300], id=f"{n}") for n, text in enumerate(pages(6))
+    ]
+    await put(saver, await put(saver, on(), {"messages": messages[1:]}), {"messages": messages})
+    assert await scroll(other, on(), include_removed=True) == [*messages[1:], messages[0]]
+
+
 @pytest.mark.parametrize("state", [graphs.Messages, graphs.Transcript])
 @pytest.mark.parametrize("include_removed", [False, True])
 async def test_only_the_pages_objects_are_built(saver, other, monkeypatch, state, include_removed):

@@ -62,6 +62,14 @@ async def test_inbox_fetches_no_state(url, saver, open_saver):
     assert lengths == {"a": [3], "b": [1_600], "c": [1_800], "done": []}
 
 
+async def test_question_that_repeats_the_state_is_rebuilt_from_it(saver, other, sql):
+    graph = echo(saver, node=lambda values: interrupt({"approve": values["log"]}))
+    await graph.ainvoke({"log": pages(5)}, thread())
+    edits = "blobs b JOIN writes w ON (b.thread_key, chain) = (w.thread_key, places[1])"
+    assert await sql.fetchval(f"SELECT bases FROM {edits} WHERE outcome = 2")
+    assert [each.value for each in (await inbox(other))["t"]] == [{"approve": pages(5)}]
+
+
 async def test_only_the_interrupts_need_the_key(saver, open_saver):
     async with open_saver(serde=encrypting()) as encrypted:
         await turns(graphs.asking(encrypted), 1)

@@ -223,8 +223,9 @@ class _Version(Struct, frozen=True):
         recipe = held and held.recipe
         if not (held and recipe and recipe.bases and recipe.bases[0].place == link.place):
             return None
-        if not all(stop <= _COUNT_BYTES or at == link.size for at, stop, _ in recipe.outline):
-            return None
+        for at, stop, new in recipe.outline:
+            if at != link.size and (stop > _COUNT_BYTES or new != stop - at):
+                return None
         count, extra = len(items), held.link.size - link.size
         while extra > 0 and count and isinstance(items[count - 1], Raw):
             count -= 1

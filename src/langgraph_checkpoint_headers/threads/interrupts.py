@@ -20,7 +20,7 @@ _PART = "the interrupts"
 
 
 async def waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
-    """By thread id. It takes one statement, and one more if some are large enough to be blobs."""
+    """By thread id. It takes one statement, and one more if some are stored as edits."""
     if not threads:
         return {}
     with suppress(DamagedDataError):  # A prune may have moved the blobs between the two.
@@ -33,16 +33,19 @@ async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[A
     by_key = {thread.key: thread for thread in threads}
     asked: dict[Address, list[tuple[int | None, TaskWrites]]] = defaultdict(list)
     requests: dict[str, dict[str, list[object]]] = defaultdict(lambda: {"places": []})
-    for key, head_id, group_id, data in await database.fetch("waiting_questions", [*by_key]):
+    blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
+    rows = await database.fetch("waiting_questions", [*by_key])
+    for key, head_id, group_id, data, blob_info, blob in rows:
         address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
         with Reading(address, _PART):
             task = pending_writes.unseal(data, codec.cipher)
         task = replace(task, slots=[slot for slot in task.slots if slot.channel == INTERRUPT])
         asked[address].append((group_id, task))
-        for link in task.links:
-            requests[key.hex]["places"].append((group_id, *link.place))
+        if blob is not None:
+            blobs[key.hex].append((blob_info, blob))
+        elif task.links:
+            requests[key.hex]["places"] += [(group_id, *link.place) for link in task.links]
 
-    blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
     if requests:
         for key, info, data in await database.fetch("blobs_of_threads", as_json(requests)):
             blobs[key].append((info, data))
@@ -50,7 +53,7 @@ async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[A
     found = {}
     for address, tasks in asked.items():
         thread, calls = address.thread, [task for _, task in tasks]
-        if thread.key in requests:
+        if any(task.links for task in calls):
             calls = ReadReply(thread, blobs[thread.key], codec.cipher).resolve(address, tasks)
         with Reading(address, _PART):
             values = [codec.load(write.slot.value) for write in pending_writes.settle(calls)]

@@ -64,12 +64,21 @@ ORDER BY updated_at DESC, thread_key DESC LIMIT $8
 -- name: waiting_questions
 -- For the threads $1, the pending writes of the latest checkpoint that hold an interrupt of a task
 -- with no output. A subgraph's interrupts are also those of the task that called it.
-SELECT t.thread_key, t.head_id, w.group_id, w.data FROM {schema}.threads t, LATERAL (
-    SELECT seq, outcome, group_id, data, bit_or(outcome) OVER (PARTITION BY task_key) AS outcomes
+-- A row that links to one blob, which is no edit, comes with it.
+SELECT t.thread_key, t.head_id, w.group_id, w.data, b.info, b.data
+FROM {schema}.threads t CROSS JOIN LATERAL (
+    SELECT seq, outcome, group_id, places, data,
+           bit_or(outcome) OVER (PARTITION BY task_key) AS outcomes
     FROM {schema}.writes
     WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND ns_key = 0
       AND checkpoint_id = t.head_id
-) w
+) w LEFT JOIN LATERAL (
+    SELECT json_build_array('blob', group_id, chain, position, bases)::text AS info, data
+    FROM {schema}.blobs
+    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND group_id = w.group_id
+      AND chain = w.places[1] AND position = 0 AND bases IS NULL AND w.places[2:] = ARRAY[1]
+    OFFSET 0
+) b ON true
 WHERE t.thread_key = ANY ($1::text[]::uuid[]) AND outcome & 2 = 2 AND outcomes & 1 = 0
 ORDER BY w.seq
 
