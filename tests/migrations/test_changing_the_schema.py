@@ -98,6 +98,9 @@ async def test_downgrade_gives_back_the_released_schema(url, empty_schema, conne
         assert refused.returncode == 3 and "could not read" in refused.stderr
         assert await contents(connection) == stored
         await saver.adelete_thread("newer")
+        await saver.aupdate_thread("t", pinned=True)
+        assert "Unpin" in command(url, empty_schema, "downgrade", "0001").stderr
+        await saver.aupdate_thread("t", pinned=False)
         as_json(command(url, empty_schema, "downgrade", "0001", "--json"))
         with pytest.raises(SchemaError, match=r"revision 0001.*checkpoint-headers upgrade"):
             await turns(echo(saver), 1)
