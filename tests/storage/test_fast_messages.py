@@ -124,7 +124,12 @@ def test_fast_path_is_on_for_the_installed_messages():
 def test_fast_path_steps_aside_when_the_layout_changes(monkeypatch):
     fields = AIMessage.model_fields
     monkeypatch.setattr(AIMessage, "__pydantic_fields__", fields | {"new": fields["name"]})
-    assert not fast_messages.layout_is_known()
+    monkeypatch.setattr(fast_messages, "_LAYOUT_IS_KNOWN", fast_messages.layout_is_known())
+    monkeypatch.setattr(fast_messages, "dump", None)
+    monkeypatch.setattr(fast_messages, "loader", None)
+    codec = Codec(JsonPlusSerializer())
+    monkeypatch.setattr(AIMessage, "__pydantic_fields__", fields)
+    assert codec.load(codec.dump("messages", [AIMessage("a")])) == [AIMessage("a")]
 
 
 def test_fast_path_steps_aside_for_a_subclass_of_the_serializer():
