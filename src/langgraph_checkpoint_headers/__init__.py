@@ -1,5 +1,6 @@
 """A PostgreSQL checkpoint saver for LangGraph that stores what changed."""
 
+from .checkpoints.items import Page
 from .checkpoints.listing import CheckpointHeader
 from .checkpoints.progress import Progress
 from .errors import (
@@ -46,6 +47,7 @@ __all__ = [
     "InputTypeError",
     "InvalidInputError",
     "MaintenanceReport",
+    "Page",
     "Progress",
     "Removed",
     "SchemaError",

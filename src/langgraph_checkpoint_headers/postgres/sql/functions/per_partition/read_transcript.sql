@@ -1,4 +1,5 @@
--- The entries of the request's `transcript` through `head`, and its own next one if it has one.
+-- The entries of the request's `transcript` that follow `after`, through `head`, and its own next
+-- one if it has one.
 CREATE OR REPLACE FUNCTION read_transcript_{partition}(key uuid, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql
@@ -28,7 +29,7 @@ BEGIN
     FROM lineage, LATERAL (
         SELECT seq, message_id, data FROM transcripts
         WHERE {in_partition} AND ns_key = ns AND transcript_id = lineage.transcript_id
-          AND seq BETWEEN 1 AND lineage.last
+          AND seq BETWEEN (request->'after')::integer + 1 AND lineage.last
         OFFSET 0
     ) entry;
 END
