@@ -97,12 +97,14 @@ def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
 
 
 def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
+    if call.key[0] in run.replayed_namespaces:
+        return False
     head = survey.row.head_id or ""
     # A head that is older than the one it loaded means that the database has gone back in time.
     is_overtaken = head > run.loaded_head and head not in run.put_ids
     if isinstance(call, WritesCall):
         return _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
-    if is_overtaken and not run.is_fork:
+    if not run.is_fork and (is_overtaken or _has_unseen_memory(call, run, survey)):
         return True
     if call.parent_key is None:
         return False
@@ -110,6 +112,14 @@ def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
     return any(
         each.channel_mask & replayed for each in _unseen_outputs(run, call.parent_key, survey)
     )
+
+
+def _has_unseen_memory(put: PutCall, run: Run, survey: Survey) -> bool:
+    """A `checkpointer=True` subgraph has turns of its own, which it may store before its parent."""
+    if not conventions.remembers(put.address.namespace):
+        return False
+    latest = max((key for key in survey.headers if key[0] == put.key[0]), default=None)
+    return latest is not None and latest not in run.remembered
 
 
 def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtaken: bool) -> bool:

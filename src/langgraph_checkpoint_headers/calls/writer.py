@@ -167,6 +167,7 @@ class Writer:
             # From a root put on, only the run's own checkpoints matter to it.
             or (
                 any(isinstance(call, PutCall) and call.key[0] == ROOT_KEY for call in new)
+                and not run.remembered
                 and not any(survey.lost_channels(run, key) for key in run.seen_writes)
             )
         )
@@ -246,9 +247,11 @@ def _note(run: Run, call: AnyCall) -> None:
     if call.parent_key is not None:
         run.built_on.add(call.parent_key)
         run.seen_writes.pop(call.parent_key, None)
+    if conventions.remembers(call.address.namespace):
+        run.remembered.add(call.key)
     if call.key[0] == ROOT_KEY:
         run.put_ids.add(call.key[1])
-        run.may_write_more = call.has_work
+        run.may_write_more = call.has_work or call.metadata.get("step") == conventions.STUB_STEP
         # An input checkpoint holds the input only as a task, which the next input would discard.
         run.has_stored_input |= call.metadata.get("source") in ("loop", "update")
 
