@@ -196,6 +196,16 @@ async def test_subgraph_call_whose_root_is_not_stored_yet_stays(saver):
     assert await namespaces(saver) == {"", "call:1"}
 
 
+async def test_call_and_writes_whose_checkpoint_never_came_go_once_a_later_one_has(saver, sql):
+    await put(saver, on(checkpoint_ns="call:1"), {"log": ["orphan"]}, {"parents": {"": "a"}})
+    await saver.aput_writes(on(checkpoint_id="a"), [("log", "orphan")], "task")
+    await saver.aput_writes(on(checkpoint_id="c"), [("log", "early")], "task")
+    await put(saver, on(), {}, id="b")
+    await saver.aprune(["t"])
+    stored = await decoded_bytes(sql)
+    assert b"orphan" not in stored and b"early" in stored
+
+
 async def test_delta_history_before_the_last_snapshot_goes(saver, sql):
     await turns(echo(saver, graphs.DeltaLog), 30)
     await saver.aprune(["t"])
@@ -247,10 +257,10 @@ async def test_put_that_waited_for_a_prune_is_stored_whole(saver, other, open_sa
     head = (await grow(saver, 5))[-1]
     trim, waiting = remove.trim, []
 
-    async def trim_while_a_put_waits(*arguments):
+    async def trim_while_a_put_waits(*arguments, **options):
         waiting.append(asyncio.create_task(put(saver, head, {"log": pages(6)})))
         assert not (await asyncio.wait(waiting, timeout=0.2))[0]
-        return await trim(*arguments)
+        return await trim(*arguments, **options)
 
     monkeypatch.setattr(remove, "trim", trim_while_a_put_waits)
     await other.aprune(["t"])

@@ -13,14 +13,14 @@ from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers.threads.verify import verify
 from tests.support.checkpoints import decoded_bytes, encrypting, id_of, listed, mark_time, pages
-from tests.support.graphs import DURABILITIES, extend, thread
+from tests.support.graphs import DURABILITIES, extend, plain, thread
 
 WINDOW = 12
 
 
 def merge(log, given):
-    """As `add_messages` does, and it keeps only the last few."""
-    return [*dict.fromkeys([*log, *given])][-WINDOW:]
+    """Each page once, and only the last few."""
+    return sorted({*log, *given})[-WINDOW:]
 
 
 class Shared(TypedDict, total=False):
@@ -96,7 +96,7 @@ async def test_every_stored_value_is_the_one_that_was_put(open_saver, sql, seed)
             for each in stored:
                 assert each.checkpoint["channel_values"] == puts[id_of(each.config)]
                 for task_id, *write in each.pending_writes:
-                    assert tuple(write) in writes[id_of(each.config), task_id]
+                    assert plain(write) in plain(writes[id_of(each.config), task_id])
             await verify(reader.scope, reader.scope.thread("t"))
             return [id_of(each.config) for each in stored if id_of(each.config) in ends]
 
@@ -109,7 +109,7 @@ async def test_every_stored_value_is_the_one_that_was_put(open_saver, sql, seed)
             if start and rng.random() < 0.15:
                 start = rng.choice(await check())
                 begin = config | thread(checkpoint_id=start)
-            page = f"<{turn}>" + "".join(pages(rng.choice([1, 2, 5, 20]), 5 * turn))
+            page = f"<{turn:02}>" + "".join(pages(rng.choice([1, 2, 5, 20]), 5 * turn))
             way = rng.choice(["whole", "sends", "subgraph", "ask", "up"])
             run = {"durability": rng.choice(DURABILITIES)}
             final = await graph.ainvoke({"way": way, "page": page}, begin, **run)

@@ -49,7 +49,8 @@ async def test_shape_takes_about_the_room_of_what_is_new(open_saver, sql, shape,
     async with open_saver(**options) as reader:
         stored = (await shape(reader)[0].aget_state(thread())).values
         assert plain({name: stored[name] for name in final}) == plain(final)
-    assert await sql.fetchval(_VALUE_BYTES) < (2 if workers > 1 else 1.2) * NEW_BYTES[shape]
+    # Without a cache, a message is stored both as its task's write and in the next checkpoint.
+    assert await sql.fetchval(_VALUE_BYTES) < (2.2 if options else 1.4) * NEW_BYTES[shape]
 
 
 @EVERY_SHAPE

@@ -65,16 +65,20 @@ async def keep_latest(
 ) -> Removed:
     roots = await candidates.read(locked, older_than, ns_keys=[ROOT_KEY])
     kept = _latest(roots, keep)
-    # Only a root that is stored can go: a call may commit before the checkpoint it started from.
     going_roots = {each.id for each in roots} - {each.id for each in kept}
-    ns_keys = await locked.fetch("subgraphs_that_may_stay", older_than, [*going_roots])
+    # A call can be stored before the root checkpoint that it started from, or without it. A root
+    # that is missing and older than all that stay will not come any more.
+    oldest_id = kept[-1].id if kept else ""
+    ns_keys = await locked.fetch("subgraphs_that_may_stay", older_than, [*going_roots], oldest_id)
     others = []
     if ns_keys:
         others = await candidates.read(locked, older_than, ns_keys=(row[0] for row in ns_keys))
     for _, namespace in groupby(others, lambda each: each.ns_key):
         latest = _latest(namespace, keep)
-        kept += [each for each in latest if each.is_young or latest[0].call_root not in going_roots]
-    return await remove.trim(locked, roots + others, kept)
+        root = latest[0].call_root if latest else None
+        is_over = root is not None and (root in going_roots or root < oldest_id)
+        kept += [each for each in latest if each.is_young or not is_over]
+    return await remove.trim(locked, roots + others, kept, oldest_id=oldest_id)
 
 
 def _latest(namespace: Iterable[Outline], keep: int) -> list[Outline]:

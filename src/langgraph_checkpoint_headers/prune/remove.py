@@ -23,10 +23,12 @@ async def trim(
     everything: list[Outline],
     kept: list[Outline],
     run_keys: Collection[str] = (),
+    oldest_id: str | None = None,
 ) -> Removed:
     """Remove all checkpoints but `kept`, and the pending writes of the given runs.
 
-    `everything` has all the checkpoints of each namespace in which any is kept.
+    `everything` has all the checkpoints of each namespace in which any is kept. Pending writes
+    before `oldest_id` go even if their checkpoint was never stored.
     """
     doomed_runs = [*run_keys, DELETED_RUN]
     kept_keys = {(each.ns_key, each.id) for each in kept}
@@ -42,7 +44,12 @@ async def trim(
     ]
 
     [[*deleted, has_transcripts]] = await locked.fetch(
-        "delete_checkpoints", as_texts(stamps), doomed_runs, rewrite.joined(serves)
+        "delete_checkpoints",
+        as_texts(stamps),
+        doomed_runs,
+        rewrite.joined(serves),
+        oldest_id,
+        rewrite.joined(staying),
     )
     removed = Removed(*deleted) + await _trim_writes(locked, serves, kept_keys, doomed_runs)
     freed, last_chain = await _trim_groups(locked, known, survivors)

@@ -99,6 +99,29 @@ class _Copying:
     async def in_order(
         self, checkpoints: AsyncIterator[list[Stored]], writes: AsyncIterator[list[StoredWrite]]
     ) -> AsyncIterator[AnyCall]:
+        """As a run made them, so that each value can be an edit of what it was made from.
+
+        A task's writes come after the checkpoints of any subgraph that the task called.
+        """
+        waiting: dict[str, list[WritesCall]] = {}
+
+        def take(namespace: str) -> list[WritesCall]:
+            inside = sorted([name for name in waiting if name.startswith(namespace)], reverse=True)
+            return [call for name in inside for call in waiting.pop(name)]
+
+        async for call in self._by_id(checkpoints, writes):
+            if isinstance(call, WritesCall):
+                waiting.setdefault(call.address.namespace, []).append(call)
+                continue
+            for each in take(call.address.namespace):
+                yield each
+            yield call
+        for each in take(""):
+            yield each
+
+    async def _by_id(
+        self, checkpoints: AsyncIterator[list[Stored]], writes: AsyncIterator[list[StoredWrite]]
+    ) -> AsyncIterator[AnyCall]:
         """Each checkpoint is followed by its pending writes."""
         puts = (stored async for page in checkpoints for stored in page)
         stored = await anext(puts, None)

@@ -21,10 +21,12 @@ WHERE {of_thread} AND ($5::text[] IS NULL OR ns_key = ANY ($5::text[]::bigint[])
 ORDER BY ns_key DESC, checkpoint_id DESC
 
 -- name: subgraphs_that_may_stay
--- All but the calls that are old throughout, and started from one of the root checkpoints $4.
+-- All but the calls that are old throughout, and started from one of the root checkpoints $4 or
+-- from one before $5.
 SELECT DISTINCT ns_key FROM {schema}.headers
 WHERE {of_thread} AND (ns_key < 0 OR ns_key > 0)
-  AND (created_at > now() - $3::interval OR ({call_root} = ANY ($4::text[])) IS NOT TRUE)
+  AND (created_at > now() - $3::interval
+       OR ({call_root} = ANY ($4::text[]) OR {call_root} < $5::text COLLATE "C") IS NOT TRUE)
 
 -- name: delta_channels
 -- The DeltaChannels that the headers of the namespaces $3 name. A null stands for unnamed ones.
@@ -109,8 +111,8 @@ SELECT coalesce(sum(bytes), 0) FROM gone
 
 -- name: delete_checkpoints
 -- All but those with the stamps $3, and their writes. Also the writes of the runs $4, unless they
--- hang on one of $5. Returns how many checkpoints, writes and bytes went, and whether there are
--- transcripts.
+-- hang on one of $5, and those before the id $6 that hang on none of $7, which stay. Returns how many
+-- checkpoints, writes and bytes went, and whether there are transcripts.
 WITH gone AS (
     DELETE FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
     RETURNING ns_key, checkpoint_id, serves, octet_length(body) AS bytes
@@ -119,7 +121,8 @@ WITH gone AS (
     WHERE {of_thread} AND (
         (ns_key, checkpoint_id) IN (SELECT ns_key, checkpoint_id FROM gone)
         OR (run_key = ANY ($4::text[]::uuid[])
-            AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[])))
+            AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[]))
+        OR (checkpoint_id < $6::text AND ns_key::text || ' ' || checkpoint_id <> ALL ($7::text[])))
     RETURNING slots, octet_length(data) AS bytes
 )
 SELECT count(*) FILTER (WHERE serves IS NULL),
