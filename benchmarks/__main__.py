@@ -3,7 +3,7 @@ import asyncio
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
-from . import agents, calls, commands, plot, resources, runs, scale, store
+from . import agents, calls, commands, plot, product, resources, runs, scale, store
 from .harness import Bench
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     "sizes": runs.sizes,
     "reads": calls.reads,
     "removals": calls.removals,
+    "product": product.product,
     "process": resources.process,
     "database": scale.database_size,
     "threads": scale.thread_listing,
