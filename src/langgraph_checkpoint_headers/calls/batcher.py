@@ -15,6 +15,8 @@ _MAX_CALLS = 500
 _MAX_BYTES = 16 * MIB
 # LangGraph makes a put within this many turns of the loop after the writes or put before it.
 _TURNS_TO_PUT = 3
+# New runs wait while more than this many threads have more than this many bytes to store.
+_CROWD_THREADS, _CROWD_BYTES = 16, 64 * MIB
 
 _Waiting = tuple[AnyCall, "asyncio.Future[None]"]
 
@@ -55,7 +57,9 @@ class Batcher:
         self._database = database
         self._writer = Writer(database, cache, raises_on_conflict=raises_on_conflict)
         self._lines: dict[str, _Line] = {}
-        self._is_idle = asyncio.Event()
+        self._bytes_waiting = 0
+        self._has_progressed = asyncio.Event()
+        self._next_to_start = asyncio.Lock()
 
     async def submit(self, call: AnyCall) -> None:
         """Return after the commit. Cancelling this does not take the call back."""
@@ -64,6 +68,7 @@ class Batcher:
         key = call.address.thread.key
         line = self._lines.get(key) or self._lines.setdefault(key, _Line(key))
         line.queue.append((call, future))
+        self._bytes_waiting += call.size
         if call.run is not None:
             call.run.calls_made += 1
         if not line.is_sending:
@@ -85,8 +90,18 @@ class Batcher:
         """Wait until no call is left. One turn of the loop lets those just scheduled begin."""
         await asyncio.sleep(0)
         while self._lines:
-            self._is_idle.clear()
-            await self._is_idle.wait()
+            await self._progress()
+
+    async def wait_for_room(self) -> None:
+        """For a run that starts. Runs make values faster than those can be stored, so without
+        this, memory would grow with the number of runs that are started at once."""
+        async with self._next_to_start:
+            while self._bytes_waiting > _CROWD_BYTES and len(self._lines) > _CROWD_THREADS:
+                await self._progress()
+
+    async def _progress(self) -> None:
+        self._has_progressed.clear()
+        await self._has_progressed.wait()
 
     def _send_soon(self, line: _Line, turns: int) -> None:
         """Have a task send what waits, unless a put comes within `turns` and takes it along."""
@@ -109,12 +124,11 @@ class Batcher:
 
     def _release(self, line: _Line) -> None:
         line.is_sending = False
+        self._has_progressed.set()
         if line.queue:
             self._send_soon(line, _TURNS_TO_PUT)
-            return
-        del self._lines[line.key]
-        if not self._lines:
-            self._is_idle.set()
+        else:
+            del self._lines[line.key]
 
     async def _send(self, line: _Line, batch: list[_Waiting]) -> None:
         run = batch[0][0].run
@@ -139,6 +153,7 @@ class Batcher:
                     await self._send(line, [waiting])
                 return
         for call, future in batch:
+            self._bytes_waiting -= call.size
             if call.run is not None:
                 call.run.calls_ended += 1
             if future.done():

@@ -28,6 +28,8 @@ class Call(Struct, kw_only=True):
     """Whether the official saver holds it too, and is the one being read."""
     before_commit: Callable[[], Awaitable[None]] | None = None
     """Awaited under the lock, once the call is accepted. If it raises, nothing is stored."""
+    size: int = 0
+    """The bytes of its values."""
 
     @property
     def key(self) -> CheckpointKey:
@@ -37,9 +39,8 @@ class Call(Struct, kw_only=True):
 class WritesCall(Call, kw_only=True):
     task: TaskWrites
 
-    @property
-    def size(self) -> int:
-        return self.task.size
+    def __post_init__(self) -> None:
+        self.size = self.task.size
 
 
 class Append(Struct):
@@ -102,9 +103,8 @@ class PutCall(Call, kw_only=True):
     def parent_key(self) -> CheckpointKey | None:
         return None if self.parent_id is None else (self.address.ns_key, self.parent_id)
 
-    @property
-    def size(self) -> int:
-        return sum([len(value.data) for value in self.values.values() if value])
+    def __post_init__(self) -> None:
+        self.size = sum([len(value.data) for value in self.values.values() if value])
 
 
 AnyCall = PutCall | WritesCall

@@ -88,6 +88,8 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
             await asyncio.sleep(skew)
         elif is_start and scope.shared.raises_on_conflict:
             conflicts.refuse_slow_clock(thread, run)
+    if is_start:
+        await scope.shared.batcher.wait_for_room()
     return loaded, run
 
 

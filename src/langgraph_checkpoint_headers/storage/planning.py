@@ -27,6 +27,8 @@ WORTH_EDITING = 256
 _WORTH_LINKING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
+# An edit that sums up others repeats their bytes, but for runs of this length in other blobs.
+_WORTH_KEEPING_APART = 16_384
 _RECENT_VALUES = 12
 _WORTH_SEARCHING = 8_192
 
@@ -38,12 +40,10 @@ class Tuning(Struct, frozen=True):
     """So many edits of one level are summed up in one edit of the next."""
     worth_borrowing: int
     """Bytes that are fewer than this are stored again, and not taken from a second base."""
-    worth_keeping_apart: int
-    """The same, in an edit that sums up others."""
 
 
 _size_of = attrgetter("size")
-_IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024, 16_384), Tuning(8, 16_384, 65_536)
+_IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024), Tuning(8, 16_384)
 
 
 class _Draft(Struct):
@@ -213,7 +213,7 @@ class Planner:
                 pieces, base = _expand(pieces, base), base.bases[0]
             level += 1
         if level:
-            least = self.tuning.worth_keeping_apart
+            least = _WORTH_KEEPING_APART
             pieces = [
                 (source if source is base or stop - start >= least else None, start, stop)
                 for source, start, stop in pieces
