@@ -111,12 +111,13 @@ async def _trim_groups(
         linked[header.group_id].update(
             link.place for link in header.manifest.values() if link.length
         )
-    sizes = {}
+    sizes, of_writes = {}, set()
     for group_id, size, places in await locked.fetch("group_sizes"):
         if places is None:
             sizes[group_id] = size
         else:
             linked[group_id].update(numbers_as_places(msgspec.json.decode(places)))
+            of_writes.add(group_id)
     stale = {
         group_id for group_id, places in linked.items() if len(places) != sizes.get(group_id, 0)
     }
@@ -125,7 +126,8 @@ async def _trim_groups(
     await rewrite.replace_headers(locked, changed)
     regrouping = rewrite.Regrouping(locked)
     if stale:
-        writes = [row async for row in rewrite.linked_writes_of(locked, groups=stale)]
+        rows = rewrite.linked_writes_of(locked, groups=stale)
+        writes = [row async for row in rows] if stale & of_writes else []
         await regrouping.move((each for each in survivors if each.group_id in stale), writes)
     staying = as_texts([regrouping.group_id, *linked.keys() - stale])
     [[deleted]] = await locked.fetch("delete_other_groups", staying)

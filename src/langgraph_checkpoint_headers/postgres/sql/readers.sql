@@ -45,7 +45,7 @@ pending AS (
 )
 
 -- name: places_of_pending
-SELECT group_id, places[n], places[n + 1] FROM pending, generate_series(1, cardinality(places), 2) n
+SELECT group_id, places FROM pending
 
 -- name: pending_rows
 SELECT json_build_array('writes', ns_key, checkpoint_id, seq, call_id, channel_mask, group_id)::text,
@@ -53,21 +53,29 @@ SELECT json_build_array('writes', ns_key, checkpoint_id, seq, call_id, channel_m
 FROM pending
 
 -- name: needed
--- The blobs that `linked` names, and their bases, and so on.
-needed (group_id, chain, length) AS (
-    SELECT * FROM linked
+-- The blobs that `linked` names, and their bases, and so on. A row has places, each a chain and a
+-- length. It stands for the first, and leads to a row for the rest and one for the first's bases.
+--
+-- The server clears room for as many rows as it expects, which can take longer than the read. So no
+-- function splits the array, and "has a blob" is put as an equality, which it takes to be rare.
+needed (group_id, places) AS (
+    SELECT * FROM linked AS given (group_id, places) WHERE sign(places[2]) = 1
     UNION
-    SELECT needed.group_id, bases[n], bases[n + 1]
-    FROM needed, LATERAL (
-        SELECT bases FROM blobs
-        WHERE {in_partition} AND group_id = needed.group_id AND chain = needed.chain AND position = 0
-        OFFSET 0
-    ) blob, generate_series(1, cardinality(bases), 2) n
+    SELECT group_id, more FROM needed, LATERAL (
+        SELECT places[3:] WHERE cardinality(places) > 2
+        UNION ALL
+        (SELECT bases FROM blobs
+         WHERE {in_partition} AND group_id = needed.group_id AND chain = places[1] AND position = 0
+           AND bases IS NOT NULL
+         LIMIT 1)
+    ) next (more)
 )
 
 -- name: needed_rows
 SELECT json_build_array('blob', group_id, chain, position, bases)::text, data
-FROM (SELECT group_id, chain, max(length) AS length FROM needed GROUP BY 1, 2) longest, LATERAL (
+FROM (
+    SELECT group_id, places[1] AS chain, max(places[2]) AS length FROM needed GROUP BY 1, 2
+) longest, LATERAL (
     SELECT position, bases, data FROM blobs
     WHERE {in_partition} AND group_id = longest.group_id AND chain = longest.chain
       AND position < longest.length

@@ -24,3 +24,13 @@ FROM {schema}.checkpoint_headers_version, {schema}.settings
 
 -- name: drop_schema
 DROP SCHEMA {schema} CASCADE
+
+-- name: check_fit
+-- The body of the function of this name. `read` and `write` include it, since to call the function
+-- would take a fifth of a small read's time.
+PERFORM FROM settings
+WHERE oldest_saver <= saver AND saver <= revision
+  AND current_schema() = of_schema AND installed_in = of_schema;
+IF NOT FOUND THEN
+    RAISE 'Schema "%" does not fit this saver.', of_schema USING ERRCODE = 'LG001';
+END IF

@@ -8,11 +8,6 @@ RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT
 AS $$
 BEGIN
-    PERFORM FROM settings
-    WHERE oldest_saver <= saver AND saver <= revision
-      AND current_schema() = of_schema AND installed_in = of_schema;
-    IF NOT FOUND THEN
-        RAISE 'Schema "%" does not fit this saver.', of_schema USING ERRCODE = 'LG001';
-    END IF;
+    {check_fit};
 END
 $$

@@ -14,7 +14,7 @@ DECLARE
     tried bigint;
     is_unchanged boolean;
 BEGIN
-    PERFORM check_fit(saver, of_schema);
+    {check_fit};
     LOOP
         SELECT partition_key, token = (request->'token')::bigint OR seq = 0, {thread_info}
         INTO part, is_unchanged, info FROM threads WHERE thread_key = key;

@@ -29,7 +29,7 @@ DECLARE
     moment timestamptz := least(last_at, now());
     labels jsonb := new_metadata;
 BEGIN
-    PERFORM check_fit(saver, of_schema);
+    {check_fit};
     IF known_token IS NULL OR appends IS NOT NULL THEN
         SELECT partition_key, coalesce(known_token, CASE WHEN seq = 0 THEN token END)
         INTO part, known_token FROM lock_or_create_thread(key, of_tenant, name);

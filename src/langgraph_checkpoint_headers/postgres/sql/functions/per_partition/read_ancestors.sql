@@ -34,7 +34,7 @@ BEGIN
               AND channel_mask & (request->'mask')::bigint <> 0
             OFFSET 0)
     ), {pending}, linked AS (
-        SELECT group_id, (link->>0)::integer, (link->>1)::integer FROM walk WHERE link->>1 <> '0'
+        SELECT group_id, ARRAY[link->>0, link->>1]::integer[] FROM walk
         UNION ALL {places_of_pending}
     ), {needed}
     SELECT thread, NULL::bytea FROM here

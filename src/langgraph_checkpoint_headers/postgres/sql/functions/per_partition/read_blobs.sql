@@ -7,7 +7,7 @@ AS $$
 BEGIN
     RETURN QUERY
     WITH RECURSIVE {here}, linked AS (
-        SELECT (place->0)::bigint, (place->1)::integer, (place->2)::integer
+        SELECT (place->0)::bigint, ARRAY[(place->1)::integer, (place->2)::integer]
         FROM here, jsonb_array_elements(request->'places') place
     ), {needed}
     SELECT thread, NULL::bytea FROM here

@@ -15,8 +15,8 @@ BEGIN
             AS checkpoint_id
         FROM header WHERE NOT request ? 'channels'
     ), {pending}, linked AS (
-        SELECT group_id, chain, length FROM header, {links}
-        WHERE NOT request->'held' @> to_jsonb(stamp # group_id) AND length > 0
+        SELECT group_id, ARRAY[chain, length] FROM header, {links}
+        WHERE NOT request->'held' @> to_jsonb(stamp # group_id)
           AND coalesce(request->'channels' ? channel, true)
         UNION ALL {places_of_pending}
     ), {needed}

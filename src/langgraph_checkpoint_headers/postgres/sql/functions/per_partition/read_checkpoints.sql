@@ -46,7 +46,7 @@ BEGIN
         ) page
     ), value AS (
         SELECT group_id, chain, length, size FROM header, {links}
-        WHERE request ? 'room' AND length > 0
+        WHERE request ? 'room'
     ), fitting AS (
         SELECT FROM value HAVING coalesce(sum(size), 0) <= (request->'room')::numeric
     ), wanted AS (
@@ -54,7 +54,7 @@ BEGIN
         UNION
         SELECT ns_key, parent_id FROM fitting, header WHERE predates_v4
     ), {pending}, linked AS (
-        SELECT group_id, chain, length FROM fitting, value
+        SELECT group_id, ARRAY[chain, length] FROM fitting, value
         UNION ALL {places_of_pending}
     ), {needed}
     SELECT thread, NULL::bytea FROM here

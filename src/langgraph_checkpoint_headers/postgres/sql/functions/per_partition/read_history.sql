@@ -41,8 +41,8 @@ BEGIN
               AND channel_mask & (request->'mask')::bigint <> 0
             OFFSET 0)
     ), {pending}, linked AS (
-        SELECT group_id, chain, length FROM seed, {links}
-        WHERE asked ? channel AND length > 0
+        SELECT group_id, ARRAY[chain, length] FROM seed, {links}
+        WHERE asked ? channel
           AND NOT request->'held' ? concat_ws(' ', group_id, chain, length, checksum)
         UNION ALL {places_of_pending}
     ), {needed}
