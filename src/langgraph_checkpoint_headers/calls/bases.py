@@ -57,6 +57,8 @@ class Bases:
         """The checkpoint that a call goes on from, and the last of each graph around it."""
         own = self.find(call.parent_key if isinstance(call, PutCall) else call.key)
         found = [own] if own else []
+        if own and call.address.ns_key == ROOT_KEY:
+            return found
         for namespace in conventions.enclosing(call.address.namespace)[len(found) :]:
             ns_key = namespace_key(namespace)
             held = (
@@ -76,6 +78,9 @@ class Bases:
 
     def without_bytes(self, call: AnyCall) -> Iterator[Held]:
         """The values whose bytes the call needs, to be stored as compactly as it can be."""
+        around = self.around(call)
+        if all(held.value for cached in around for held in cached.values):
+            return
         parent = self.find(call.parent_key) if isinstance(call, PutCall) else None
         for name, value in new_values(call):
             before = parent and (parent.channels.get(name) or parent.dormant.get(name))
@@ -88,7 +93,7 @@ class Bases:
             ):
                 yield before
             if size >= WORTH_FETCHING and not (before and before.link.size > size / 2):
-                for cached in self.around(call):
+                for cached in around:
                     for held in cached.values:
                         if held.value is None and WORTH_EDITING <= held.link.size <= 3 * size:
                             yield held

@@ -20,7 +20,7 @@ from .trail import Trail
 
 DEFAULT_BYTES = 64 * MIB
 # What the Python objects around the bytes take, rounded up.
-_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD, _RECIPE_OVERHEAD = 1_500, 700, 600
+_ENTRY_OVERHEAD, _CHANNEL_OVERHEAD, _RECIPE_OVERHEAD = 1_500, 600 + WORTH_EDITING // 2, 600
 
 
 class Known:
@@ -103,7 +103,8 @@ class Cache:
         if not self._threads.maxsize:
             return
         if old != recent:
-            self._swap([held for _, held in old], [held for _, held in recent])
+            were, are = {held for _, held in old}, {held for _, held in recent}
+            self._swap(were - are, are - were)
         known.recent = recent
         if before is not known:
             self._threads[thread.key] = known
@@ -149,13 +150,13 @@ class Cache:
         for key in thread_keys:
             self.drop(key, ROOT_KEY)
             if known := self._threads.pop(key, None):
-                self._swap([held for _, held in known.recent], [])
+                self._swap({held for _, held in known.recent}, [])
                 self.set_trail(known, None)
 
-    def _swap(self, old: list[Held], new: list[Held]) -> None:
+    def _swap(self, old: Iterable[Held], new: Iterable[Held]) -> None:
         for held in new:
             held.users += 1
-            if held.recipe and self._bytes.get(held) is None:
+            if held.recipe and self._bytes.get(held) is None:  # `get` also marks it as used.
                 size = held.link.size + _RECIPE_OVERHEAD * (held.recipe.depth + 1)
                 if size <= self._bytes.maxsize:
                     self._bytes[held] = size

@@ -56,6 +56,8 @@ class TaskWrites(Struct, frozen=True, array_like=True):
 
     def with_links(self, links: Mapping[int, Link]) -> "TaskWrites":
         """The slots with these numbers give up their bytes."""
+        if not links:
+            return self
         slots = [
             replace(slot, data=b"", link=links[number]) if number in links else slot
             for number, slot in enumerate(self.slots)
@@ -77,7 +79,7 @@ class TaskWrites(Struct, frozen=True, array_like=True):
 
     @property
     def channel_mask(self) -> int:
-        return channel_mask(slot.channel for slot in self.slots)
+        return channel_mask([slot.channel for slot in self.slots])
 
 
 class SettledWrite(Struct, frozen=True, gc=False):

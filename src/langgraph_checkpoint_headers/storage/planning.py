@@ -22,14 +22,14 @@ from .values import Value
 # A stored value and a range of it. With None, that many new bytes.
 _Piece = tuple[Recipe | None, int, int]
 
-WORTH_EDITING = 256
-# A pending write of this size is stored as a blob, and a smaller one in its own row.
-_WORTH_LINKING = 1_024
+# A smaller value is stored whole: as a pending write, in the write's own row.
+WORTH_EDITING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
 # An edit that sums up others repeats their bytes, but for runs of this length in other blobs.
 _WORTH_KEEPING_APART = 16_384
 _RECENT_VALUES = 12
+# A smaller value that shows no likeness at a glance is not searched for one.
 _WORTH_SEARCHING = 8_192
 
 
@@ -85,17 +85,13 @@ class Planner:
         if not size:
             return Held(group_id, _link(value, Recipe((0, 0), 0, 0)), value)
         is_large = size >= WORTH_EDITING
-        candidates = [
-            each
-            for each in ((*self.recent, *nearby) if is_large else nearby)
-            if each[1].group_id == group_id
-        ]
+        candidates = (*self.recent, *nearby) if is_large else nearby
         for _, held in candidates:
-            if held.link.size == size and is_same(held, value):
+            if held.link.size == size and held.group_id == group_id and is_same(held, value):
                 return held
         self.last_chain += 1
         recipe, data = Recipe((self.last_chain, 1), size, BLOB_COST + size), value.data
-        if is_large and (draft := self._best_draft(name, data, candidates)):
+        if is_large and (draft := self._best_draft(group_id, name, data, candidates)):
             edited, edit = _as_edit(recipe, draft, data)
             if len(edit) < 0.75 * size and edited.cost <= _most_cost(size):
                 recipe, data = edited, edit
@@ -103,11 +99,11 @@ class Planner:
         self._unpacked.append((held, data))
         self.bytes_to_pack += len(data)
         if is_large:
-            # A step's put can come a few writes late, and should still find its own among them.
-            replaced = [e for e in self.recent if e[0] == name and _is_like(e[1], recipe)][
-                2 * is_write :
-            ]
-            others = [each for each in self.recent if each[1].value and each not in replaced]
+            others = self.recent
+            if recipe.bases:  # It takes the place of its like, as far as a later edit goes.
+                alike = [e for e in others if e[0] == name and size / 2 < e[1].link.size < size * 2]
+                # A step's put can come a few writes late, and should still find its own.
+                others = [each for each in others if each not in alike[2 * is_write :]]
             self.recent = [(name, held), *others[: _RECENT_VALUES - 1]]
         return held
 
@@ -115,12 +111,15 @@ class Planner:
         self, group_id: int, task: TaskWrites, nearby: Sequence[tuple[str, Held]]
     ) -> dict[int, Held]:
         """Give each large slot a blob, to edit and to borrow from. By number."""
-        self.bytes_to_pack += sum([len(s.data) for s in task.slots if len(s.data) < _WORTH_LINKING])
-        return {
-            number: self.store(group_id, slot.channel, slot.value, nearby, is_write=True)
-            for number, slot in enumerate(task.slots)
-            if len(slot.data) >= _WORTH_LINKING
-        }
+        linked = {}
+        for number, slot in enumerate(task.slots):
+            if len(slot.data) < WORTH_EDITING:
+                self.bytes_to_pack += len(slot.data)
+            else:
+                linked[number] = self.store(
+                    group_id, slot.channel, slot.value, nearby, is_write=True
+                )
+        return linked
 
     def pack(self) -> list[Blob]:
         """Compress and encrypt what has been planned since the last call."""
@@ -137,36 +136,38 @@ class Planner:
         return blobs
 
     def _best_draft(
-        self, name: str, data: bytes, candidates: list[tuple[str, Held]]
+        self, group_id: int, name: str, data: bytes, candidates: Sequence[tuple[str, Held]]
     ) -> _Draft | None:
-        most = _most_cost(len(data))
+        size, most = len(data), _most_cost(len(data))
         sources: dict[Recipe, bytes] = {}
-        namesakes: dict[Recipe, bytes] = {}
+        namesakes: dict[Recipe, int] = {}
+        others: dict[Recipe, int] = {}
         for each_name, held in candidates:
             recipe = held.recipe
-            if (
-                held.value
-                and recipe
-                and recipe.size >= WORTH_EDITING
-                and max(recipe.cost, recipe.size) <= most
-            ):
-                (namesakes if each_name == name else sources)[recipe] = held.value.data
-
-        def nearest(recipes: Iterable[Recipe]) -> list[Recipe]:
-            return sorted(recipes, key=lambda each: abs(each.size - len(data)))
-
-        bases = nearest(namesakes)[:3] + nearest(r for r in sources if r not in namesakes)[:1]
-        sources |= namesakes
+            if not (recipe and held.value and held.group_id == group_id):
+                continue
+            if WORTH_EDITING <= recipe.size <= most and recipe.cost <= most:
+                sources[recipe] = held.value.data
+                (namesakes if each_name == name else others)[recipe] = abs(recipe.size - size)
+        bases = sorted(namesakes, key=namesakes.__getitem__)[:3]
+        bases += sorted(others, key=others.__getitem__)[:1]
         best = None
         for base in bases:
-            if edits.may_share(sources[base], data) or (base is bases[-1] and best is None):
-                pieces = self._borrow(_differences(base, sources[base], data), data, sources)
-                if any(source for source, _, _ in pieces):
-                    draft = self._sum_up(pieces)
-                    best = draft if best is None or draft.new_bytes < best.new_bytes else best
-                    is_small = draft.new_bytes < max(len(data) // 8, self.tuning.worth_borrowing)
-                    if is_small and not draft.level:
-                        break
+            is_last_hope = base is bases[-1] and best is None
+            if edits.may_share(sources[base], data) or (is_last_hope and size >= _WORTH_SEARCHING):
+                pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
+            elif is_last_hope:
+                pieces = [(None, 0, size)]
+            else:
+                continue
+            pieces = self._borrow(pieces, data, sources)
+            if any(source for source, _, _ in pieces):
+                draft = self._sum_up(pieces)
+                best = draft if best is None or draft.new_bytes < best.new_bytes else best
+                if not draft.level and draft.new_bytes < max(
+                    size // 8, self.tuning.worth_borrowing
+                ):
+                    break
         return best
 
     def _borrow(
@@ -188,7 +189,7 @@ class Planner:
             borrowed = 0
             for piece, at in zip(pieces, _starts(pieces), strict=False):
                 end = at + piece[2] - piece[1]
-                if piece[0] is not None:
+                if piece[0] is not None or end - at < least:
                     tried.append(piece)
                     continue
                 for found, start, stop in edits.find_copies(sources[source], data, at, end, least):
@@ -243,11 +244,6 @@ def is_same(held: Held, value: Value) -> bool:
     ) and held.digest == digest_of(value)
 
 
-def _is_like(held: Held, recipe: Recipe) -> bool:
-    """Whether the recipe's value has taken the place of this one, as far as a later edit goes."""
-    return bool(recipe.bases) and recipe.size / 2 < held.link.size < recipe.size * 2
-
-
 def _most_cost(size: int) -> float:
     return _COST_MULTIPLE * size + _FREE_COST
 
@@ -284,13 +280,6 @@ def _pieces(outline: Outline, bases: Sequence[Recipe]) -> list[_Piece]:
         kept_from = stop
     pieces.append((bases[0], kept_from, bases[0].size))
     return [piece for piece in pieces if piece[1] < piece[2]]
-
-
-def _differences(base: Recipe, old: bytes, new: bytes) -> list[_Piece]:
-    """A full search is not worth its time for a small value that shows no likeness."""
-    if len(new) < _WORTH_SEARCHING and not edits.may_share(old, new):
-        return [(None, 0, len(new))]
-    return _pieces(edits.outline(edits.find(old, new)), [base])
 
 
 def _expand(pieces: list[_Piece], recipe: Recipe) -> list[_Piece]:
