@@ -58,10 +58,23 @@ async def store_every_kind(saver, encrypted):
         await each.aput_writes(parent, [(TASKS, "send")], "task")
         await put(each, parent, {"float": -0.0}, v=3)
 
+        # Edits of the next level, edits with several bases, and pending writes that are links.
+        config, log = on("levels"), []
+        for step in range(27):
+            log = [*log, " ".join(lines[step * 120 :][: 120 if step % 9 == 0 else 9])]
+            if step:
+                await each.aput_writes(config, [("log", log[-1:])], "task")
+            config = await put(each, config, {"log": log})
+        nested = graphs.echo(each, node=graphs.echo(None))
+        await nested.ainvoke({"log": lines[:200]}, thread("subgraph"))
+        await each.aupdate_thread("subgraph", metadata={"title": "A title"}, pinned=True)
+        await each.store().aput(("users", "u1"), "likes", {"food": "soup", "times": [1, 2]})
+
 
 async def read_everything(*savers):
     found = []
     for saver in savers:
+        found += [[e.namespace, e.key, e.value] for e in await saver.store().asearch(())]
         async for summary in saver.alist_threads():
             found.append({name: getattr(summary, name) for name in SUMMARY_FIELDS})
             async for saved in saver.alist(thread(summary.thread_id)):

@@ -4,6 +4,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_checkpoint_headers import CheckpointRemovedError
+from langgraph_checkpoint_headers.calls import batcher
 from langgraph_checkpoint_headers.calls.writer import Writer
 from langgraph_checkpoint_headers.postgres import driver_errors
 from tests.support import graphs
@@ -167,3 +168,21 @@ async def test_put_that_sorts_before_the_head_leaves_the_status(saver):
     head = await put(saver, on(), {}, id="2")
     await put(saver, head, {"branch:to:next": None}, id="1")
     assert (await anext(saver.alist_threads())).status == "done"
+
+
+async def test_new_runs_wait_while_many_large_writes_do(saver, sql, monkeypatch):
+    monkeypatch.setattr(batcher, "_CROWD_THREADS", 2)
+    monkeypatch.setattr(batcher, "_CROWD_BYTES", 10_000)
+    started = asyncio.Event()
+
+    async def start(_):
+        started.set()
+
+    async with sql.transaction():
+        await sql.execute("LOCK headers IN SHARE MODE")
+        crowd = asyncio.gather(*(put(saver, on(name), {"log": pages(9)}) for name in "abc"))
+        run = asyncio.create_task(turns(echo(saver, node=start), 1))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(started.wait(), 0.5)
+    await asyncio.gather(crowd, run)
+    assert started.is_set()

@@ -1,0 +1,49 @@
+"""A run takes a `DeltaChannel`'s history from the cache only while that is all there is of it."""
+
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.channels.delta import DeltaChannel
+from langgraph.types import Command
+
+from tests.support.checkpoints import listed
+from tests.support.graphs import asking, echo, extend, log_of, thread, turns
+
+
+class State(TypedDict):
+    log: Annotated[list, DeltaChannel(extend)]
+
+
+async def test_later_turns_fetch_no_history(saver, other, monkeypatch):
+    graph, readers = echo(saver, State), []
+    await turns(graph, 2)
+    fetch = saver.scope.database.fetch
+
+    def noting(name, *arguments, **options):
+        readers.extend(arguments[1:2] if name == "read" else ())
+        return fetch(name, *arguments, **options)
+
+    monkeypatch.setattr(saver.scope.database, "fetch", noting)
+    assert (await turns(graph, 5, start=2))["log"] == log_of(7)
+    assert readers == ["checkpoint"] * 5
+    assert (await echo(other, State).aget_state(thread())).values["log"] == log_of(7)
+
+
+@pytest.mark.parametrize("writer", ["saver", "other"])
+async def test_write_on_an_old_checkpoint_is_replayed(saver, other, writer):
+    await turns(echo(saver, State), 3)
+    oldest = (await listed(saver.alist(thread())))[-2].config
+    await {"saver": saver, "other": other}[writer].aput_writes(oldest, [("log", ["late"])], "task")
+    final = await turns(echo(saver, State), 1, start=3)
+    assert "late" in final["log"]
+    assert final == (await echo(other, State).aget_state(thread())).values
+
+
+async def test_writes_that_the_loaded_checkpoint_already_had_are_replayed(saver, other):
+    await turns(asking(other, State), 1)
+    waiting = (await other.aget_tuple(thread())).config
+    await other.aput_writes(waiting, [("log", ["beside the question"])], "task")
+    graph = asking(saver, State)
+    for given in (Command(resume="a"), Command(resume="b"), {"log": ["on"]}):
+        final = await graph.ainvoke(given, thread())
+    assert final["log"] == (await asking(other, State).aget_state(thread())).values["log"]
