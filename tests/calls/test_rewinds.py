@@ -140,3 +140,24 @@ async def test_runs_go_on_after_a_standby_that_is_behind_is_promoted(postgres_ve
         async with AsyncHeaderSaver.from_conn_string(standby.url) as reader:
             for name, (state, is_nested, _) in enumerate(KINDS):
                 await check_whole(reader, state, is_nested, thread(name), results[name])
+
+
+async def test_put_is_refused_if_only_the_write_that_it_is_rebuilt_from_was_lost(
+    saver, other, sql, monkeypatch
+):
+    put = saver.aput
+
+    async def rewind_and_put(*arguments):
+        monkeypatch.undo()
+        await sql.execute("DELETE FROM writes WHERE seq = (SELECT max(seq) FROM writes)")
+        await sql.execute("UPDATE threads SET token = token - 1, seq = seq - 1")
+        return await put(*arguments)
+
+    async def at_page(number):
+        if number == STEPS:  # The put after this page is no snapshot.
+            monkeypatch.setattr(saver, "aput", rewind_and_put)
+
+    graph = paging(saver, Deltas, False, at_page)
+    await graph.ainvoke({"log": []}, thread())
+    assert await second_turn(graph, thread(), "sync") is None
+    await check_whole(other, Deltas, False, thread(), None)

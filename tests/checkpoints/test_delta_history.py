@@ -4,10 +4,11 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
-from langgraph.types import Command
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 from tests.support.checkpoints import listed
-from tests.support.graphs import asking, echo, extend, log_of, thread, turns
+from tests.support.graphs import echo, extend, log_of, thread, turns
 
 
 class State(TypedDict):
@@ -40,10 +41,9 @@ async def test_write_on_an_old_checkpoint_is_replayed(saver, other, writer):
 
 
 async def test_writes_that_the_loaded_checkpoint_already_had_are_replayed(saver, other):
-    await turns(asking(other, State), 1)
-    waiting = (await other.aget_tuple(thread())).config
-    await other.aput_writes(waiting, [("log", ["beside the question"])], "task")
-    graph = asking(saver, State)
-    for given in (Command(resume="a"), Command(resume="b"), {"log": ["on"]}):
-        final = await graph.ainvoke(given, thread())
-    assert final["log"] == (await asking(other, State).aget_state(thread())).values["log"]
+    builder = StateGraph(State).add_node("ask", lambda _: {"log": [interrupt("go?")]})
+    builder.add_node("work", lambda _: {"log": ["worked"]})
+    builder.add_edge(START, "ask").add_edge(START, "work")
+    await builder.compile(other).ainvoke({"log": []}, thread())
+    await builder.compile(saver).ainvoke(Command(resume="yes"), thread())
+    assert (await turns(echo(saver, State), 1))["log"] == ["yes", "worked", "turn 0", "reply 3"]

@@ -224,3 +224,18 @@ async def test_worker_that_lacks_a_class_leaves_its_values_as_they_are(open_save
         await echo(saver).ainvoke({"log": [], "goal": Stage.PAID}, on())
         assert (await turns(echo(without), 1))["goal"] != Stage.PAID
         assert (await values(saver, on()))["goal"] is Stage.PAID
+
+
+async def test_value_is_no_edit_of_one_in_another_group(saver, other):
+    inner = await put(other, on(checkpoint_ns="inner"), {"log": ["small"]})
+    await put(saver, on(), {"log": pages(9)})  # It knows of no group yet, and so starts one.
+    await put(saver, inner, {"log": pages(10)})
+    assert await values(other, on(checkpoint_ns="inner")) == {"log": pages(10)}
+
+
+async def test_cached_parent_is_not_built_on_once_a_read_has_shown_a_change(saver, other):
+    head = (await grow(saver, 5))[-1]
+    await other.aprune(["t"])
+    assert await saver.aget_tuple(on(checkpoint_ns="absent")) is None
+    await put(saver, head, {"log": pages(6)})
+    assert await values(other, on()) == {"log": pages(6)}
