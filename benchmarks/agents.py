@@ -10,7 +10,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from tests.support import shapes
 
 from . import workloads as w
-from .harness import OURS, SINGLE, contenders, race
+from .floor import durable_floor
+from .harness import DURABLE, OURS, SINGLE, contenders, race
 from .runs import footprint_of
 
 SHAPES = {
@@ -41,14 +42,24 @@ def conversation(shape, turns, threads=1):
     return run
 
 
+# On these, one long run of the official saver takes many seconds.
+_HEAVY = shapes.sent_state, shapes.images, shapes.forks_beside_a_document
+
+
 async def costs(bench):
-    bench.heading("Cost of saving", "official", "ours", "ratio", "floor", "ratio of whole runs")
-    for turns, repeats in (5, 31), (60, 5):
+    bench.heading("Cost of saving", "official", "ours", "ratio", "floor", "with commits")
+    for turns, usual, if_heavy in (5, 15, 5), (60, 3, 1):
         for name, shape in SHAPES.items():
-            if bench.wants(title := f"{name}, {turns} turns"):
-                async with bench.database() as url, contenders(url) as savers:
-                    await race(savers, conversation(shape, 2, threads=10), 1)
-                    bench.cost_row(title, await race(savers, conversation(shape, turns), repeats))
+            if not bench.wants(title := f"{name}, {turns} turns"):
+                continue
+            async with (
+                bench.database() as url,
+                contenders(url) as savers,
+                durable_floor(url) as savers[DURABLE],
+            ):
+                await race(savers, conversation(shape, 2, threads=3), 1)
+                repeats = if_heavy if shape in _HEAVY else usual
+                bench.cost_row(title, await race(savers, conversation(shape, turns), repeats))
 
 
 async def sizes(bench):

@@ -78,13 +78,12 @@ class Bench:
     def cost_row(self, title, times):
         """Each repeat is set against its own floor, since a machine's speed drifts."""
         floors = times[FLOOR]
-        official, ours = (
+        official, ours, commits = (
             statistics.median(map(operator.sub, each, floors))
-            for each in (best_official(times), times[OURS])
+            for each in (best_official(times), times[OURS], times[DURABLE])
         )
-        floor = statistics.median(floors)
         costs = seconds(official), seconds(ours), f"{official / ours:.1f}x"
-        self.row(title, *costs, spread(floors), f"{(floor + official) / (floor + ours):.1f}x")
+        self.row(title, *costs, spread(floors), f"+{seconds(commits)}")
 
     def sized_row(self, title, *pairs):
         cells = (

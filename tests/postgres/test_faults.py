@@ -237,7 +237,7 @@ BASES = "SELECT bases[1] FROM blobs"
     ],
 )
 async def test_damaged_blob_is_named_and_harms_nothing_else(saver, other, sql, damage):
-    head = (await grow(saver, 3))[-1]
+    head = (await grow(saver, 5))[-1]
     await sql.execute(damage)
     await grow(saver, 3, on("sound"))
     for call in (values(other, on()), listed(other.alist(on())), other.aprune(["t"])):
