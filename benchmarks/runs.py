@@ -30,7 +30,7 @@ RUNS = [
     ("64 5-turn chats at once", w.chat(5, threads=64), 5),
     ("300-way fan-out", w.fan_out(300), 11),
     ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 5),
-    ("200-turn `TranscriptChannel` chat", w.chat(200, w.TranscriptChat), 5),
+    ("200-turn `TranscriptChannel` chat", w.transcript_chat(200), 1),
     ("Dict of files being edited", w.edited_files(), 5),
     ("Trimmed window of messages", w.trimmed_window(), 5),
     ("Growing string", w.growing_string(), 5),

@@ -12,6 +12,7 @@ from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
+from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo import agent, corpus
 
 
@@ -47,6 +48,12 @@ def chat(turns, state=agent.Chat, threads=1):
         await asyncio.gather(*(converse(graph, name) for name in names))
 
     return run
+
+
+def transcript_chat(turns):
+    """The other savers store no transcripts, so they run the plain chat."""
+    ours, plain = chat(turns, TranscriptChat), chat(turns)
+    return lambda saver, name: (ours if isinstance(saver, AsyncHeaderSaver) else plain)(saver, name)
 
 
 def sync_chat(turns):
