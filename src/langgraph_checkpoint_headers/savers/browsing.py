@@ -1,4 +1,4 @@
-"""The methods with which an application finds threads, looks inside them, copies and redacts them."""
+"""The methods that read parts of threads, and that list, label, copy and redact them."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import timedelta
