@@ -105,9 +105,11 @@ async def test_each_read_and_write_goes_to_one_shard(open_saver, sql):
             sent.clear()
             await call()
             await asyncio.sleep(0)
-            assert len({re.search(r"@(\S+)", detail)[1] for _, detail in sent}) == 1
+            # The coordinator has its own copy of `settings`, and reads no other table itself.
+            assert all(detail or "settings" in message for message, detail in sent)
+            assert len({re.search(r"@(\S+)", detail)[1] for _, detail in sent if detail}) == 1
             for table in TABLES:
-                assert len(set(re.findall(rf"\b{table}_(\d+)\b", str(sent)))) <= 1
+                assert len(set(re.findall(rf"\.{table}_(\d+)\b", str(sent)))) <= 1
 
 
 @pytest.mark.citus

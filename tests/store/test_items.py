@@ -68,6 +68,7 @@ async def test_a_put_stores_the_value_as_it_was_at_the_call(store):
     assert (await store.aget(HERE, "k")).value == {"log": [1]}
 
 
+@pytest.mark.single_server
 async def test_a_call_that_fails_takes_no_other_with_it(store, sql):
     await sql.execute("ALTER TABLE memories ADD CHECK (key <> 'refused')")
     await store.aput(HERE, "damaged", {})
