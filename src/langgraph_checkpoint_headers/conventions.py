@@ -12,6 +12,8 @@ RUNTIME = "__pregel_runtime"
 TASK_ID = "__pregel_task_id"
 # In metadata: the `DeltaChannel`s that a checkpoint has no value for.
 COUNTERS = "counters_since_delta_snapshot"
+# The keys of metadata that LangGraph sets anew at every step. They are no labels of a thread.
+STEP_KEYS = frozenset({"source", "step", "parents", COUNTERS})
 # LangGraph.js marks a thread with `DeltaChannel`s so, and may not say which they are.
 JS_DELTA_MARK = "delta_writes_versioned"
 # A pending write that only says which node an error came from.

@@ -57,8 +57,6 @@ class Bases:
         """The checkpoint that a call goes on from, and the last of each graph around it."""
         own = self.find(call.parent_key if isinstance(call, PutCall) else call.key)
         found = [own] if own else []
-        if own and call.address.ns_key == ROOT_KEY:
-            return found
         for namespace in conventions.enclosing(call.address.namespace)[len(found) :]:
             ns_key = namespace_key(namespace)
             held = (

@@ -5,7 +5,6 @@ write checks it there, so nothing in this module decides who may write.
 """
 
 import asyncio
-import logging
 import random
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
@@ -16,6 +15,7 @@ from weakref import WeakValueDictionary
 from ..errors import HeaderSaverError, ThreadBusyError
 from ..postgres.arguments import as_json
 from ..postgres.database import Database
+from ..telemetry import logger
 from .runs import Hold
 
 T = TypeVar("T")
@@ -27,8 +27,6 @@ _RENEWAL_SHARE = 1 / 3
 _TRIES_PER_RENEWAL = 20
 # The seconds between the looks of a caller that waits for another process's claim.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
-
-logger = logging.getLogger("langgraph_checkpoint_headers")
 
 
 class _Queue:

@@ -172,7 +172,7 @@ def _lacks_history(put: PutCall, survey: Survey) -> bool:
     parent = survey.headers.get(put.parent_key) if put.parent_key else None
     # The run found nothing where a prune had been, and began from an empty state.
     is_unrooted = run and run.is_unrooted and not run.put_ids and put.key[0] == ROOT_KEY
-    is_stub = put.metadata.get("step") == conventions.STUB_STEP
+    is_stub = headers.is_stub(put.metadata)
     if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
         return True
     replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}

@@ -22,8 +22,6 @@ from .cache import Cache, Cached
 from .serialized import AnyCall, PutCall, WritesCall
 from .trail import Trail
 
-# Without these, a thread's indexed metadata seldom changes.
-_CHANGE_AT_EVERY_STEP = frozenset({"source", "step", "parents", conventions.COUNTERS})
 _FLAG_BYTES = 32
 
 
@@ -194,11 +192,12 @@ class WriteRequest:
             halted_id=max([before.halted_id or "", *halted]) or None,
             last_chain=self._planner.last_chain,
         )
+        # Without the step's own keys, a thread's indexed metadata seldom changes.
         labels = {
             key: value
             for put in roots
             for key, value in put.metadata.items()
-            if key not in _CHANGE_AT_EVERY_STEP
+            if key not in conventions.STEP_KEYS
         }
         times = [call.at for call in self._calls if call.at]
         is_halted = row.head_id is not None and (row.halted_id or "") >= row.head_id

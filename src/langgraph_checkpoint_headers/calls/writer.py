@@ -27,6 +27,7 @@ from ..postgres import driver_errors
 from ..postgres.arguments import as_json
 from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
+from ..storage.headers import is_stub
 from . import conflicts, read_reply
 from .bases import WORTH_FETCHING, Bases
 from .cache import Cache, Known
@@ -221,7 +222,7 @@ async def _survey(
 
 async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[AnyCall]) -> None:
     thread, cipher = calls[0].address.thread, calls[0].codec.cipher
-    lacking: dict[Held, Address] = {}
+    lacking: set[Held] = set()
     for call in calls:
         if isinstance(call, PutCall) and (names := bases.without_snapshot(call)):
             parent = bases.find(call.parent_key)
@@ -234,7 +235,7 @@ async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[A
                     name for name in names if name in seed.manifest and name not in parent.dormant
                 ]
                 parent.dormant |= found.channels([(seed, unseeded)])[0]
-        lacking |= dict.fromkeys(bases.without_bytes(call), call.address)
+        lacking.update(bases.without_bytes(call))
     if lacking:
         await read_reply.fill(transaction, cipher, thread, list(lacking))
 
@@ -251,7 +252,7 @@ def _note(run: Run, call: AnyCall) -> None:
         run.remembered.add(call.key)
     if call.key[0] == ROOT_KEY:
         run.put_ids.add(call.key[1])
-        run.may_write_more = call.has_work or call.metadata.get("step") == conventions.STUB_STEP
+        run.may_write_more = call.has_work or is_stub(call.metadata)
         # An input checkpoint holds the input only as a task, which the next input would discard.
         run.has_stored_input |= call.metadata.get("source") in ("loop", "update")
 

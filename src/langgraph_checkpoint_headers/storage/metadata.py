@@ -1,6 +1,5 @@
 """A checkpoint's metadata: what goes into it, and its searchable JSON form."""
 
-import logging
 import math
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
@@ -19,13 +18,13 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from pydantic import BaseModel
 
+from ..conventions import STEP_KEYS
 from ..errors import InputTypeError
+from ..telemetry import logger
 from .credentials import is_credential, may_be_credential, without_secrets
 
 # LangGraph fills these itself, with state and with the names of nodes and channels.
-_LANGGRAPHS_OWN = {"source", "step", "parents", "writes", "counters_since_delta_snapshot"}
-
-logger = logging.getLogger("langgraph_checkpoint_headers")
+_LANGGRAPHS_OWN = STEP_KEYS | {"writes"}
 
 
 def merge(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:

@@ -42,7 +42,6 @@ class Tuning(Struct, frozen=True):
     """Bytes that are fewer than this are stored again, and not taken from a second base."""
 
 
-_size_of = attrgetter("size")
 _IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024), Tuning(8, 16_384)
 
 
@@ -66,7 +65,7 @@ class Planner:
         self.last_chain = last_chain
         self.recent = list(recent)
         """The thread's last few large values, newest first, with the names of their channels."""
-        self.tuning = tuning_for(cipher)
+        self.tuning = _IN_CLEAR if cipher is None else _ENCRYPTED
         self.bytes_to_pack = 0
         self._cipher = cipher
         self._unpacked: list[tuple[Held, bytes]] = []
@@ -184,7 +183,7 @@ class Planner:
             for each in sources
             if each.size >= least and max(each.cost, each.size) <= 3 * longest
         ]
-        for source in sorted(lenders, key=_size_of, reverse=True):
+        for source in sorted(lenders, key=attrgetter("size"), reverse=True):
             tried: list[_Piece] = []
             borrowed = 0
             for piece, at in zip(pieces, _starts(pieces), strict=False):
@@ -214,18 +213,17 @@ class Planner:
                 pieces, base = _expand(pieces, base), base.bases[0]
             level += 1
         if level:
-            least = _WORTH_KEEPING_APART
             pieces = [
-                (source if source is base or stop - start >= least else None, start, stop)
+                (
+                    source if source is base or stop - start >= _WORTH_KEEPING_APART else None,
+                    start,
+                    stop,
+                )
                 for source, start, stop in pieces
             ]
         return _Draft(
             pieces, level, sum([stop - start for source, start, stop in pieces if not source])
         )
-
-
-def tuning_for(cipher: CipherProtocol | None) -> Tuning:
-    return _IN_CLEAR if cipher is None else _ENCRYPTED
 
 
 def digest_of(value: Value) -> int:

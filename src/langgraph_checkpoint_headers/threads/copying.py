@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..calls.scope import Scope
-from ..conventions import COUNTERS
+from ..conventions import STEP_KEYS
 from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import DELETED_RUN, Thread
 from ..paging import batches
@@ -24,9 +24,6 @@ from . import directory, locking, rewrite
 from .locking import Locked
 
 _HEADERS_PER_PAGE = 1_000
-
-# In a checkpoint these are LangGraph's, whatever a thread's label of the same name says.
-_NOT_LABELS = frozenset({"source", "step", "parents", COUNTERS})
 
 Labels = dict[str, Any]
 Cut = Callable[[Locked, Labels], Awaitable[Labels]]
@@ -73,8 +70,9 @@ async def copy(
 
 async def _fill(duplicate: Locked, original: Locked, new: Labels, removed: list[str]) -> None:
     """Copy the rows. A checkpoint whose metadata has one of these keys loses it or its value."""
-    new = {key: value for key, value in new.items() if key not in _NOT_LABELS}
-    removed = [key for key in removed if key not in _NOT_LABELS]
+    # In a checkpoint the step's keys are LangGraph's, whatever a label of the same name says.
+    new = {key: value for key, value in new.items() if key not in STEP_KEYS}
+    removed = [key for key in removed if key not in STEP_KEYS]
 
     def relabel(header: Header) -> Header:
         own = headers.decode_body(header.body)[1]
