@@ -120,26 +120,30 @@ def decode(edit: bytes, *, has_level: bool = True) -> tuple[int, list[Splice]]:
 
 def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytearray]) -> Outline:
     """Edit `value` in place. It holds what the first base does, and may be that very object."""
-    limit = len(value)
-    # Copies are taken first, since they may come from the value as it was.
-    replacements = [new if isinstance(new, bytes) else _copy(new, bases) for _, _, new in splices]
-    if limit + sum(map(len, replacements)) > 2 * MAX_VALUE_BYTES:
-        raise DamagedDataError("an edit makes an impossible size")
-    for start, stop, _ in splices:
+    limit = size = len(value)
+    replacements: list[tuple[int, int, bytes | bytearray]] = []
+    outlined: list[tuple[int, int, int | Copy]] = []
+    for start, stop, new in splices:
         if not 0 <= start <= stop <= limit:
             raise DamagedDataError("an edit reaches outside its value")
-        limit = start
+        # Copies are taken before any change, since they may come from the value as it was.
+        data = new if isinstance(new, bytes) else _copy(new, bases)
+        limit, size = start, size + len(data)
+        if size > 2 * MAX_VALUE_BYTES:
+            raise DamagedDataError("an edit makes an impossible size")
+        replacements.append((start, stop, data))
+        outlined.append((start, stop, len(new) if isinstance(new, bytes) else new))
     if len(splices) <= _FEW_SPLICES:
-        for (start, stop, _), new in zip(splices, replacements, strict=True):
-            value[start:stop] = new
+        for start, stop, data in replacements:
+            value[start:stop] = data
     else:  # Each splice would move the rest of the value, so it is put together once.
         parts: list[bytes | bytearray] = []
         limit = len(value)
-        for (start, stop, _), new in zip(splices, replacements, strict=True):
-            parts += value[stop:limit], new
+        for start, stop, data in replacements:
+            parts += value[stop:limit], data
             limit = start
         value[limit:] = b"".join(reversed(parts))
-    return outline(splices)
+    return outlined
 
 
 def _copy(copy: Copy, bases: Sequence[bytes | bytearray]) -> bytes | bytearray:

@@ -4,8 +4,7 @@ A blob holds a value whole, or an edit of the blobs that it names as its bases. 
 group, and a base is always older than its edit. `planning` makes blobs, and this module reads them.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -73,8 +72,9 @@ class Recipe(Struct, eq=False):
         outline: Outline,
         level: int,
     ) -> "Recipe":
-        first = bases[0]
-        cost = BLOB_COST + len(edit) + sum([base.cost for base in bases])
+        first, cost = bases[0], BLOB_COST + len(edit)
+        for base in bases:
+            cost += base.cost
         streak = first.streak + 1 if first.level == level else 1
         return cls(place, size, cost, 0, bases, outline, level, streak, first.depth + len(bases))
 
@@ -104,7 +104,11 @@ class Blob(Struct, array_like=True, gc=False):
     def base_places(self) -> Sequence[Place]:
         if self.position:  # Revision 0001 stored each edit straight after its one base.
             return ((self.chain, self.position),)
-        return numbers_as_places(self.bases or ())
+        return numbers_as_places(self.bases) if self.bases else ()
+
+
+# A blob that has to be unpacked, its bases, and the link that needs it.
+_Needed = tuple[Place, Sequence[Place], Link]
 
 
 class LinkError(Exception):
@@ -114,10 +118,10 @@ class LinkError(Exception):
         self.link = link
 
 
-def checksum_of(stored: bytes, base_checksums: Iterable[int]) -> int:
+def checksum_of(stored: bytes, base_checksums: Iterable[int | None]) -> int:
     seed = 0
     for checksum in base_checksums:
-        seed ^= checksum
+        seed ^= checksum or 0
     return crc32(stored, seed)
 
 
@@ -126,7 +130,8 @@ def places_as_numbers(places: Iterable[Place]) -> list[int]:
 
 
 def numbers_as_places(numbers: Sequence[int]) -> list[Place]:
-    return list(zip(numbers[::2], numbers[1::2], strict=True))
+    each = iter(numbers)
+    return [*zip(each, each)]  # noqa: B905 - a keyword doubles the time, and reads make many calls
 
 
 class Group:
@@ -151,50 +156,45 @@ class Group:
     def rebuild(self, links: Iterable[Link]) -> None:
         """Unpack each blob once for all the links. Raises `LinkError`."""
         wanted = {link.place: link for link in links if link.length}
-        needed: dict[Place, tuple[Sequence[Place], Link]] = {}
-        for link in wanted.values():
-            self._find_bases(link, needed)
-        order = sorted(needed)  # Blobs are numbered as they are made, so bases come first.
-        self._check(order, needed, wanted)
-        uses = Counter([base for bases, _ in needed.values() for base in bases])
+        needed, uses = self._find_bases(wanted)
+        self._check(needed, wanted)
         # A value that only one more edit needs is edited in place, and so never copied.
-        at_hand: dict[Place, bytes | bytearray] = {}
-        for place in order:
-            bases, link = needed[place]
+        at_hand: dict[Place, bytes | bytearray] = {**self._rebuilt}
+        for place, bases, link in needed:
             try:
                 value = self._unpack(place, bases, at_hand, uses)
-                if place in wanted and len(value) != wanted[place].size:
-                    raise DamagedDataError("a value was rebuilt to the wrong size")
+                if place in wanted:
+                    if len(value) != wanted[place].size:
+                        raise DamagedDataError("a value was rebuilt to the wrong size")
+                    self._rebuilt[place] = bytes(value)
             except (DamagedDataError, DecodingError) as error:
                 raise LinkError(link) from error
-            self._recipes[place].checksum = self._checksums[place]
-            if place in wanted:
-                self._rebuilt[place] = bytes(value)
-            if uses[place]:
+            if place in uses:
                 at_hand[place] = value
 
-    def _find_bases(self, link: Link, needed: dict[Place, tuple[Sequence[Place], Link]]) -> None:
-        to_visit = [link.place]
-        while to_visit:
-            place = to_visit.pop()
-            if place not in needed and place not in self._rebuilt:
+    def _find_bases(self, wanted: dict[Place, Link]) -> tuple[list[_Needed], dict[Place, int]]:
+        """The blobs to unpack, bases first, and how many of them each one is a base of."""
+        needed: dict[Place, _Needed] = {}
+        uses: dict[Place, int] = {}
+        for link in wanted.values():
+            to_visit = [link.place]
+            for place in to_visit:
+                if place in needed or place in self._rebuilt:
+                    continue
                 if place not in self.blobs:
                     raise LinkError(link) from DamagedDataError("a blob is missing")
                 bases = self.blobs[place].base_places
-                needed[place] = bases, link
+                needed[place] = place, bases, link
                 to_visit += bases
+                for base in bases:
+                    uses[base] = uses.get(base, 0) + 1
+        return sorted(needed.values()), uses  # Blobs are numbered as they are made.
 
-    def _check(
-        self,
-        order: list[Place],
-        needed: Mapping[Place, tuple[Sequence[Place], Link]],
-        wanted: Mapping[Place, Link],
-    ) -> None:
+    def _check(self, needed: list[_Needed], wanted: dict[Place, Link]) -> None:
         """Comes before any unpacking, so that damage is never taken for a wrong key."""
         checksums = self._checksums
-        for place in order:
-            of_bases = [checksums.get(base, 0) for base in needed[place][0]]
-            checksums[place] = checksum_of(self.blobs[place].data, of_bases)
+        for place, bases, _ in needed:
+            checksums[place] = checksum_of(self.blobs[place].data, map(checksums.get, bases))
         for place, link in wanted.items():
             if checksums[place] != link.checksum:
                 raise LinkError(link) from DamagedDataError("a blob does not match its checksum")
@@ -204,22 +204,25 @@ class Group:
         place: Place,
         bases: Sequence[Place],
         at_hand: dict[Place, bytes | bytearray],
-        uses: Counter[Place],
+        uses: dict[Place, int],
     ) -> bytes | bytearray:
-        data = envelope.unpack(self.blobs[place].data, self._cipher)
+        data, checksum = (
+            envelope.unpack(self.blobs[place].data, self._cipher),
+            self._checksums[place],
+        )
         if not bases:
-            self._recipes[place] = Recipe(place, len(data), BLOB_COST + len(data))
+            self._recipes[place] = Recipe(place, len(data), BLOB_COST + len(data), checksum)
             return data
-        sources = [at_hand[base] if base in at_hand else self._rebuilt[base] for base in bases]
+        sources, recipes = [], []
         for base in bases:
             uses[base] -= 1
-            if not uses[base]:
-                at_hand.pop(base, None)
+            sources.append(at_hand[base] if uses[base] else at_hand.pop(base))
+            recipes.append(self._recipes[base])
         value = sources[0]
-        if uses[bases[0]] or not isinstance(value, bytearray):
+        if uses[bases[0]] or type(value) is not bytearray:
             value = bytearray(value)
         level, splices = edits.decode(data, has_level=place[1] == 1)
         outline = edits.apply(value, splices, sources)
-        recipes = [self._recipes[base] for base in bases]
-        self._recipes[place] = Recipe.of_edit(place, len(value), data, recipes, outline, level)
+        recipe = Recipe.of_edit(place, len(value), data, recipes, outline, level)
+        self._recipes[place], recipe.checksum = recipe, checksum
         return value
