@@ -1,7 +1,6 @@
 """Finds the stored values that a batch's new values may be edits of. Pure: no I/O."""
 
-from collections.abc import Iterator
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import conventions
@@ -45,69 +44,70 @@ class Bases:
                 dormant = {name: replace(held, users=0) for name, held in cached.dormant.items()}
         self.add(Cached(header, channels, self.known, dormant))
 
-    def find(self, key: CheckpointKey | None) -> Cached | None:
-        if key is None or key in self._by_key:
-            return key and self._by_key[key]
-        for cached in self._cache.held(self._thread, key[0]):
-            if cached.header.id == key[1] and cached.known is self.known:
+    def around(self, call: AnyCall) -> "Around":
+        own = call.after and (self._by_key.get(call.after) or self._cached(*call.after))
+        found = [own] if own else []
+        if call.address.namespace or not own:
+            for namespace in conventions.enclosing(call.address.namespace)[len(found) :]:
+                ns_key = namespace_key(namespace)
+                if last := self._last.get(ns_key) or self._cached(ns_key):
+                    found.append(last)
+        return Around(call, own if isinstance(call, PutCall) else None, found)
+
+    def _cached(self, ns_key: int, checkpoint_id: str | None = None) -> Cached | None:
+        for cached in self._cache.held(self._thread, ns_key):
+            if cached.known is self.known and checkpoint_id in (None, cached.header.id):
                 return cached
         return None
 
-    def around(self, call: AnyCall) -> list[Cached]:
-        """The checkpoint that a call goes on from, and the last of each graph around it."""
-        own = self.find(call.parent_key if isinstance(call, PutCall) else call.key)
-        found = [own] if own else []
-        for namespace in conventions.enclosing(call.address.namespace)[len(found) :]:
-            ns_key = namespace_key(namespace)
-            held = (
-                each for each in self._cache.held(self._thread, ns_key) if each.known is self.known
-            )
-            if last := self._last.get(ns_key) or next(held, None):
-                found.append(last)
-        return found
 
-    def lacks_root(self, call: AnyCall) -> bool:
-        """Whether a large value may resemble a root checkpoint that is not at hand."""
-        return (
-            self.known.row.head_id is not None
-            and call.size >= WORTH_FETCHING
-            and not any(each.header.ns_key == ROOT_KEY for each in self.around(call))
-        )
+class Around(Struct):
+    """What one call can build on."""
 
-    def without_bytes(self, call: AnyCall) -> Iterator[Held]:
+    call: AnyCall
+    parent: Cached | None
+    """Only a put has one."""
+    checkpoints: list[Cached]
+    """The one that the call goes on from, and the last of each graph around it."""
+
+    @property
+    def has_root(self) -> bool:
+        return bool(self.checkpoints) and self.checkpoints[-1].header.ns_key == ROOT_KEY
+
+    def large_values(self) -> list[tuple[str, Held]]:
+        return [
+            each
+            for cached in self.checkpoints
+            for each in (*cached.channels.items(), *cached.dormant.items())
+            if each[1].link.size >= WORTH_EDITING
+        ]
+
+    def without_bytes(self) -> list[Held]:
         """The values whose bytes the call needs, to be stored as compactly as it can be."""
-        around = self.around(call)
-        if all(held.value for cached in around for held in cached.values):
-            return
-        parent = self.find(call.parent_key) if isinstance(call, PutCall) else None
-        for name, value in new_values(call):
+        bare = [held for cached in self.checkpoints for held in cached.values if not held.value]
+        parent, lacking = self.parent, []
+        for name, value in _new_values(self.call) if bare else ():
             before = parent and (parent.channels.get(name) or parent.dormant.get(name))
             size = len(value.data)
-            if (
-                before
-                and before.value is None
-                and before.link.length
-                and not planning.is_same(before, value)
-            ):
-                yield before
+            if before in bare and before.link.length and not planning.is_same(before, value):
+                lacking.append(before)
             if size >= WORTH_FETCHING and not (before and before.link.size > size / 2):
-                for cached in around:
-                    for held in cached.values:
-                        if held.value is None and WORTH_EDITING <= held.link.size <= 3 * size:
-                            yield held
+                lacking += [held for held in bare if WORTH_EDITING <= held.link.size <= 3 * size]
+        return lacking
 
-    def without_snapshot(self, call: AnyCall) -> list[str]:
+    def without_snapshot(self) -> list[str]:
         """The `DeltaChannel`s that get a new snapshot, while their last one is not at hand."""
-        parent = self.find(call.parent_key) if isinstance(call, PutCall) else None
+        if (parent := self.parent) is None or self.call.size < WORTH_FETCHING:
+            return []
         return [
             name
-            for name, value in (new_values(call) if parent else ())
+            for name, value in _new_values(self.call)
             if value.is_snapshot and len(value.data) >= WORTH_FETCHING
-            if parent and name not in parent.channels and name not in parent.dormant
+            if name not in parent.channels and name not in parent.dormant
         ]
 
 
-def new_values(call: AnyCall) -> list[tuple[str, Value]]:
+def _new_values(call: AnyCall) -> list[tuple[str, Value]]:
     if isinstance(call, PutCall):
         return [(name, value) for name, value in call.values.items() if value]
     return [(slot.channel, slot.value) for slot in call.task.slots]

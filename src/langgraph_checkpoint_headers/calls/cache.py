@@ -4,7 +4,8 @@ It decides nothing: the database confirms a token each time that an entry is use
 have a share of the room each, so large values cannot push out the links to themselves.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from cachetools import LRUCache
 from msgspec import Struct
@@ -13,7 +14,7 @@ from ..errors import InvalidInputError
 from ..keys import ROOT_KEY, Address, Thread, random_token
 from ..limits import MIB
 from ..storage.groups import Held
-from ..storage.headers import Header
+from ..storage.headers import Header, versions_of
 from ..storage.planning import WORTH_EDITING, digest_of
 from .thread_row import ThreadRow
 from .trail import Trail
@@ -52,6 +53,16 @@ class Cached(Struct, eq=False):
     value is linked to again when the flag goes back."""
     was_named: bool = False
     """Whether it was loaded by its id."""
+    versions: Mapping[str, Any] | None = None
+    """Its channels' versions, once they have been needed."""
+
+    def holds(self, name: str, version: object) -> bool:
+        """Whether the channel has a value with bytes here, at this version."""
+        if name not in self.channels or not self.channels[name].link.size:
+            return False
+        if self.versions is None:
+            self.versions = versions_of(self.header)
+        return self.versions.get(name) == version
 
     @property
     def values(self) -> list[Held]:
@@ -181,6 +192,7 @@ def _values(entry: Iterable[Cached]) -> list[Held]:
 def _size(entry: tuple[Cached, ...]) -> int:
     size = 0
     for cached in entry:
-        size += _ENTRY_OVERHEAD + len(cached.header.body) + len(cached.header.namespace)
+        # The body counts three times, for the objects that its versions become.
+        size += _ENTRY_OVERHEAD + 3 * len(cached.header.body) + len(cached.header.namespace)
         size += _CHANNEL_OVERHEAD * (len(cached.channels) + len(cached.dormant))
     return size

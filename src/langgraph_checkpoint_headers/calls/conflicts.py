@@ -106,12 +106,10 @@ def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
         return _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
     if not run.is_fork and (is_overtaken or _has_unseen_memory(call, run, survey)):
         return True
-    if call.parent_key is None:
+    if call.after is None:
         return False
     replayed = channel_mask(call.replayed)
-    return any(
-        each.channel_mask & replayed for each in _unseen_outputs(run, call.parent_key, survey)
-    )
+    return any(each.channel_mask & replayed for each in _unseen_outputs(run, call.after, survey))
 
 
 def _has_unseen_memory(put: PutCall, run: Run, survey: Survey) -> bool:
@@ -169,19 +167,17 @@ def _delta_channels(header: Header | None) -> Collection[str]:
 def _lacks_history(put: PutCall, survey: Survey) -> bool:
     """A `DeltaChannel` would read short, and with no error, past a gap in its history."""
     trimmed, run = survey.row.trimmed_channels, put.run
-    parent = survey.headers.get(put.parent_key) if put.parent_key else None
+    parent = survey.headers.get(put.after) if put.after else None
     # The run found nothing where a prune had been, and began from an empty state.
     is_unrooted = run and run.is_unrooted and not run.put_ids and put.key[0] == ROOT_KEY
     is_stub = headers.is_stub(put.metadata)
     if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
         return True
     replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}
-    if put.parent_key is None or not replayed:
+    if put.after is None or not replayed:
         return False
     if parent is None or not replayed.issubset(
         replayed if parent.serves is None else parent.serves
     ):
         return True
-    return run is not None and bool(
-        survey.lost_channels(run, put.parent_key) & channel_mask(replayed)
-    )
+    return run is not None and bool(survey.lost_channels(run, put.after) & channel_mask(replayed))

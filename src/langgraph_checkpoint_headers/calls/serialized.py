@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ..keys import Address, CheckpointKey, random_token, run_key
+from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
 from ..storage.values import Codec, Value
@@ -30,10 +30,9 @@ class Call(Struct, kw_only=True):
     """Awaited under the lock, once the call is accepted. If it raises, nothing is stored."""
     size: int = 0
     """The bytes of its values."""
-
-    @property
-    def key(self) -> CheckpointKey:
-        return self.address.ns_key, self.address.checkpoint_id or ""
+    key: CheckpointKey = ROOT_KEY, ""
+    after: CheckpointKey | None = None
+    """The checkpoint that it goes on from: a put's parent, or the one that writes hang on."""
 
 
 class WritesCall(Call, kw_only=True):
@@ -41,6 +40,7 @@ class WritesCall(Call, kw_only=True):
 
     def __post_init__(self) -> None:
         self.size = self.task.size
+        self.key = self.after = self.address.ns_key, self.address.checkpoint_id or ""
 
 
 class Append(Struct):
@@ -67,10 +67,10 @@ class PutCall(Call, kw_only=True):
     """None for a value that was left unserialized, because the cached parent holds it."""
     serialize: Callable[[str], Value] | None = None
     """Gives such a value after all, should the stored parent not hold it."""
-    carried: Mapping[str, Any] = {}
-    """The versions of the channels that the caller says have not changed."""
-    scalars: Collection[str] = ()
-    """A caller may change one of these and give it no new version, so they are compared."""
+    versions: Mapping[str, Any] = {}
+    carried: Mapping[str, bool] = {}
+    """The channels that the caller says have not changed, and whether each is a scalar. A caller
+    may change a scalar and give it no new version, so those are compared."""
     unvalued: Collection[str] = ()
     """The channels that may be rebuilt from ancestors' writes."""
     replayed: Collection[str] = ()
@@ -99,12 +99,10 @@ class PutCall(Call, kw_only=True):
             **rest,
         )
 
-    @property
-    def parent_key(self) -> CheckpointKey | None:
-        return None if self.parent_id is None else (self.address.ns_key, self.parent_id)
-
     def __post_init__(self) -> None:
         self.size = sum([len(value.data) for value in self.values.values() if value])
+        self.key = self.address.ns_key, self.address.checkpoint_id or ""
+        self.after = None if self.parent_id is None else (self.address.ns_key, self.parent_id)
 
 
 AnyCall = PutCall | WritesCall

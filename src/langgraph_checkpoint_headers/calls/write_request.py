@@ -16,8 +16,8 @@ from ..storage import envelope, headers, pending_writes, planning
 from ..storage.groups import Held, places_as_numbers
 from ..storage.headers import Header
 from ..storage.planning import WORTH_EDITING, Planner
-from ..storage.values import Codec, Value
-from .bases import Bases
+from ..storage.values import Codec
+from .bases import Around, Bases
 from .cache import Cache, Cached
 from .serialized import AnyCall, PutCall, WritesCall
 from .trail import Trail
@@ -90,57 +90,44 @@ class WriteRequest:
     def bytes_to_pack(self) -> int:
         return self._planner.bytes_to_pack + self._inline_bytes
 
-    def add(self, call: AnyCall, replaced: Header | None = None) -> None:
+    def add(self, around: Around, replaced: Header | None = None) -> None:
         """A second put of an id replaces the first, whose header is `replaced`."""
+        call, recent = around.call, self._planner.recent
         self._calls.append(call)
-        around = self._bases.around(call)
-        recent = self._planner.recent
-        group_id = (
-            around[0].header.group_id
-            if around
-            else recent[0][1].group_id
-            if recent
-            else random_token()
-        )
-        nearby = [
-            each
-            for cached in (around if call.size >= WORTH_EDITING else ())
-            for each in (*cached.channels.items(), *cached.dormant.items())
-            if each[1].link.size >= WORTH_EDITING
-        ]
+        if around.checkpoints:
+            group_id = around.checkpoints[0].header.group_id
+        else:
+            group_id = recent[0][1].group_id if recent else random_token()
+        nearby = around.large_values() if call.size >= WORTH_EDITING else []
         if isinstance(call, PutCall):
-            self._add_put(call, replaced, group_id, nearby)
+            self._add_put(call, around.parent, replaced, group_id, nearby)
             return
         linked = self._planner.store_writes(group_id, call.task, nearby)
         self._writes.append((call, linked, self.row.seq + len(self._calls)))
 
     def _add_put(
-        self, put: PutCall, replaced: Header | None, group_id: int, nearby: list[tuple[str, Held]]
+        self,
+        put: PutCall,
+        parent: Cached | None,
+        replaced: Header | None,
+        group_id: int,
+        nearby: list[tuple[str, Held]],
     ) -> None:
-        parent = self._bases.find(put.parent_key)
         earlier = parent.channels if parent else {}
         dormant = dict(parent.dormant) if parent else {}
-        versions = headers.versions_of(parent.header) if parent and put.carried else {}
         channels = {}
         for name, value in put.values.items():
             before = earlier.get(name)
-            is_carried = name in put.carried and versions.get(name) == put.carried[name]
-            if (
-                before
-                and before.link.size
-                and is_carried
-                and (name not in put.scalars or _stands_for(before, value, put.codec))
-            ):
+            if parent and before and _is_unchanged(put, name, parent):
                 channels[name] = before
                 continue
             if value is None:
                 assert put.serialize is not None
                 value = put.serialize(name)
-            own = [(name, held) for held in (before, dormant.get(name)) if held]
-            is_large = len(value.data) >= WORTH_EDITING
-            channels[name] = self._planner.store(
-                group_id, name, value, own + nearby if is_large else own
-            )
+            candidates = nearby
+            if len(value.data) < WORTH_EDITING:
+                candidates = [(name, held) for held in (before, dormant.get(name)) if held]
+            channels[name] = self._planner.store(group_id, name, value, candidates)
             if channels[name] is not before:
                 dormant.pop(name, None)
                 if before and 0 < before.link.size <= _FLAG_BYTES:
@@ -158,7 +145,7 @@ class WriteRequest:
             address.namespace, address.ns_key, put.key[1], parent_id, put.stamp, group_id, {}, None,
             put.body, replaced.created_at if replaced else None,
         )  # fmt: skip
-        cached = Cached(header, channels, self._bases.known, dormant)
+        cached = Cached(header, channels, self._bases.known, dormant, versions=put.versions or None)
         self._bases.add(cached)
         self._puts.append((put, cached))
 
@@ -166,39 +153,38 @@ class WriteRequest:
         """Compresses and encrypts. It touches nothing shared, so it may run in a thread."""
         payload, thread, before = self._payload, self._thread, self.row
         blobs = [BlobRow.of(blob, payload) for blob in self._planner.pack()]
-        header_rows = [self._header_row(put, cached) for put, cached in self._puts]
-        write_rows = [self._writes_row(*each) for each in self._writes]
-        entries = [row for put, _ in self._puts for row in self._entry_rows(put)]
-        appends = [
-            {"ns_key": put.key[0], "id": put.key[1], "parent_id": put.parent_id}
-            | {"transcripts": [append for append, _ in put.appends]}
-            for put, _ in self._puts
-            if put.appends
-        ]
-        roots = sorted(
-            (put for put, _ in self._puts if put.key[0] == ROOT_KEY), key=lambda put: put.key
-        )
-        # Code points sort as their UTF-8 does.
-        head = roots[-1] if roots and roots[-1].key[1] >= (before.head_id or "") else None
-        on_root = [row for row in write_rows if row.ns_key == ROOT_KEY]
-        halted = [row.id for row in on_root if row.outcome & pending_writes.HALTS]
+        header_rows, entries, appends = [], [], []
+        head, labels = None, dict[str, Any]()
+        for put, cached in sorted(self._puts, key=lambda each: each[0].key):
+            header_rows.append(self._header_row(put, cached))
+            if put.appends:
+                entries += self._entry_rows(put)
+                place = {"ns_key": put.key[0], "id": put.key[1], "parent_id": put.parent_id}
+                appends.append(place | {"transcripts": [append for append, _ in put.appends]})
+            if put.key[0] != ROOT_KEY:
+                continue
+            labels |= put.metadata
+            if put.key[1] >= (before.head_id or ""):  # Code points sort as their UTF-8 does.
+                head = put
+        for key in conventions.STEP_KEYS:  # Without them, a thread's metadata seldom changes.
+            labels.pop(key, None)
+        write_rows, written_id, halted_id = [], before.written_id, before.halted_id
+        for each in self._writes:
+            write_rows.append(written := self._writes_row(*each))
+            if written.ns_key == ROOT_KEY:
+                written_id = max(written_id or "", written.id)
+                if written.outcome & pending_writes.HALTS:
+                    halted_id = max(halted_id or "", written.id)
         self.row = row = replace(
             before,
             token=self._bases.known.next_token(),
             seq=before.seq + len(self._calls),
             head_id=head.key[1] if head else before.head_id,
             head_has_work=head.has_work if head else before.head_has_work,
-            written_id=max([before.written_id or "", *(each.id for each in on_root)]) or None,
-            halted_id=max([before.halted_id or "", *halted]) or None,
+            written_id=written_id,
+            halted_id=halted_id,
             last_chain=self._planner.last_chain,
         )
-        # Without the step's own keys, a thread's indexed metadata seldom changes.
-        labels = {
-            key: value
-            for put in roots
-            for key, value in put.metadata.items()
-            if key not in conventions.STEP_KEYS
-        }
         times = [call.at for call in self._calls if call.at]
         is_halted = row.head_id is not None and (row.halted_id or "") >= row.head_id
         return WriteArguments(
@@ -256,7 +242,8 @@ class WriteRequest:
 
     def _header_row(self, put: PutCall, cached: Cached) -> _HeaderRow:
         header = cached.header
-        header.manifest.update({name: held.link for name, held in cached.channels.items()})
+        for name, held in cached.channels.items():
+            header.manifest[name] = held.link
         manifest, body = headers.seal(header)
         start, size = self._payload.add(body)
         return _HeaderRow(
@@ -310,10 +297,13 @@ class WriteRequest:
         return rows
 
 
-def _stands_for(held: Held, value: Value | None, codec: Codec) -> bool:
-    """Whether a scalar is the stored one, or what this worker makes of it for lack of its class."""
-    if value is None or planning.is_same(held, value):
+def _is_unchanged(put: PutCall, name: str, parent: Cached) -> bool:
+    if name not in put.carried or not parent.holds(name, put.versions[name]):
+        return False
+    held, value, codec = parent.channels[name], put.values[name], put.codec
+    if value is None or not put.carried[name] or planning.is_same(held, value):
         return True
+    # The scalar may be what this worker makes of the stored one, for lack of its class.
     with suppress(DecodingError, InputTypeError):
         return held.value is not None and codec.dump("", codec.load(held.value)) == value
     return False

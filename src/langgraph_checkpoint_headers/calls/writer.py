@@ -29,7 +29,7 @@ from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
 from ..storage.headers import is_stub
 from . import conflicts, read_reply
-from .bases import WORTH_FETCHING, Bases
+from .bases import WORTH_FETCHING, Around, Bases
 from .cache import Cache, Known
 from .conflicts import StoredCall, Survey
 from .runs import Run
@@ -102,9 +102,10 @@ class Writer:
             return None
         request = WriteRequest(thread, bases, first.codec)
         for call in calls:
-            if not _is_routine(call, bases):
+            around = bases.around(call)
+            if not _is_routine(around, known.row):
                 return None
-            request.add(call)
+            request.add(around)
         arguments = await in_thread_if_heavy(
             request.bytes_to_pack, lambda: request.pack(first.claim)
         )
@@ -151,7 +152,7 @@ class Writer:
         await _fetch_bases(transaction, bases, new)
         request = WriteRequest(thread, bases, first.codec)
         for call in new:
-            request.add(call, replaced.get(call.key))
+            request.add(bases.around(call), replaced.get(call.key))
         claim = first.claim if is_checked else row.claim
         arguments = await in_thread_if_heavy(request.bytes_to_pack, lambda: request.pack(claim))
         arguments.replaced = (
@@ -175,22 +176,21 @@ class Writer:
         return Stored(calls, request, row.generation, is_in_step)
 
 
-def _is_routine(call: AnyCall, bases: Bases) -> bool:
+def _is_routine(around: Around, row: ThreadRow) -> bool:
     """Whether all is at hand to store the call compactly, and nothing could refuse it."""
+    call = around.call
     if isinstance(call, PutCall):
-        if call.parent_id is not None and bases.find(call.parent_key) is None:
+        if call.after is not None and around.parent is None:
             return False
-        if call.key[0] == ROOT_KEY and call.key[1] <= (bases.known.row.head_id or ""):
+        if call.key[0] == ROOT_KEY and call.key[1] <= (row.head_id or ""):
             return False
-        if call.parent_id == call.key[1] or (
-            call.run and call.run.is_unrooted and not call.run.put_ids
-        ):
+        if call.after == call.key or (call.run and call.run.is_unrooted and not call.run.put_ids):
             return False
     elif call.size < WORTH_FETCHING:
         return True
-    return not (
-        bases.lacks_root(call) or any(bases.without_bytes(call)) or bases.without_snapshot(call)
-    )
+    # A large value may resemble a root checkpoint that is not at hand.
+    lacks_root = row.head_id is not None and call.size >= WORTH_FETCHING and not around.has_root
+    return not (lacks_root or around.without_bytes() or around.without_snapshot())
 
 
 async def _survey(
@@ -204,8 +204,8 @@ async def _survey(
     wanted: dict[tuple[int, str | None], None] = dict.fromkeys(run.seen_writes if run else ())
     for call in calls:
         wanted[call.key] = None
-        if isinstance(call, PutCall) and call.parent_key:
-            wanted[call.parent_key] = None
+        if call.after:
+            wanted[call.after] = None
         for namespace in conventions.enclosing(call.address.namespace):
             wanted[namespace_key(namespace), None] = None
     thread = calls[0].address.thread
@@ -223,10 +223,8 @@ async def _survey(
 async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[AnyCall]) -> None:
     thread, cipher = calls[0].address.thread, calls[0].codec.cipher
     lacking: set[Held] = set()
-    for call in calls:
-        if isinstance(call, PutCall) and (names := bases.without_snapshot(call)):
-            parent = bases.find(call.parent_key)
-            assert parent is not None
+    for around in map(bases.around, calls):
+        if (parent := around.parent) and (names := around.without_snapshot()):
             after = read_reply.address_of(thread, parent.header)
             request = {"channels": names, "mask": 0, "held": []}
             found = await read_reply.read(transaction, cipher, "history", after, request)
@@ -235,7 +233,7 @@ async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[A
                     name for name in names if name in seed.manifest and name not in parent.dormant
                 ]
                 parent.dormant |= found.channels([(seed, unseeded)])[0]
-        lacking.update(bases.without_bytes(call))
+        lacking.update(around.without_bytes())
     if lacking:
         await read_reply.fill(transaction, cipher, thread, list(lacking))
 
@@ -245,9 +243,9 @@ def _note(run: Run, call: AnyCall) -> None:
         if call.key not in run.built_on:
             run.seen_writes.setdefault(call.key, {})[call.stamp] = call.task.channel_mask
         return
-    if call.parent_key is not None:
-        run.built_on.add(call.parent_key)
-        run.seen_writes.pop(call.parent_key, None)
+    if call.after is not None:
+        run.built_on.add(call.after)
+        run.seen_writes.pop(call.after, None)
     if conventions.remembers(call.address.namespace):
         run.remembered.add(call.key)
     if call.key[0] == ROOT_KEY:

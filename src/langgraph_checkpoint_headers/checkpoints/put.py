@@ -1,6 +1,6 @@
 """Serializes a put or a task's pending writes. Nodes change objects in place, so nothing waits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -42,28 +42,29 @@ def serialize_put(
     objects = dict(checkpoint["channel_values"])
     has_work = has_work_left(checkpoint, objects, objects.get)
     unvalued = headers.unvalued_channels(fields, objects)
-    versions = checkpoint.get("channel_versions") or {}
+    versions = dict(checkpoint.get("channel_versions") or {})
     carried = {
-        name: versions[name] for name in objects if name in versions and name not in new_versions
+        name: isinstance(value, _SCALARS)
+        for name, value in objects.items()
+        if name in versions and name not in new_versions
     }
-    scalars = {name for name in carried if isinstance(objects[name], _SCALARS)}
     if extras:
         objects[EXTRAS] = extras
 
-    unchanged = _held_by_parent(
-        scope, after, {k: v for k, v in carried.items() if k not in scalars}
-    )
+    parent = scope.shared.cache.find(after) if carried else None
+    unchanged: dict[str, Value | None] = {}
     values: dict[str, Value | None] = {}
+    pointed = {}
     for name, value in objects.items():
-        if name in unchanged:
-            values[name] = None
+        if parent and carried.get(name) is False and parent.holds(name, versions[name]):
+            values[name], unchanged[name] = None, parent.channels[name].value
             continue
         check_text("A channel's name", name)
         if isinstance(value, _POINTERS):
             values[name] = Value("transcript", b"", pointer=(value.transcript_id, value.head))
+            pointed[name] = value
         else:
             values[name] = codec.dump(name, value)
-    pointed = {name: objects[name] for name, value in values.items() if value and value.pointer}
     return PutCall.of(
         replace(after, checkpoint_id=check_checkpoint_id(checkpoint["id"])),
         after.checkpoint_id,
@@ -73,8 +74,8 @@ def serialize_put(
         has_work=has_work,
         values=values,
         serialize=lambda name: unchanged[name] or codec.dump(name, objects[name]),
+        versions=versions,
         carried=carried,
-        scalars=scalars,
         unvalued=unvalued,
         replayed=[name for name in headers.counted_channels(merged) if name in unvalued],
         appends=transcripts.serialize(pointed, new_versions, codec) if pointed else (),
@@ -121,18 +122,3 @@ def _caller(scope: Scope, config: RunnableConfig, address: Address) -> dict[str,
         run.namespaces.add(address.ns_key)
     claim = run.claim if run else scope.shared.runs.claim_of(config, address.thread)
     return {"run": run, "claim": claim, "run_key": run_key(metadata.run_id_of(config))}
-
-
-def _held_by_parent(
-    scope: Scope, after: Address, versions: Mapping[str, Any]
-) -> dict[str, Value | None]:
-    """The channels that the cached parent holds at these versions, with their bytes if at hand."""
-    parent = scope.shared.cache.find(after) if versions else None
-    if parent is None:
-        return {}
-    theirs = headers.versions_of(parent.header)
-    return {
-        name: held.value
-        for name, held in parent.channels.items()
-        if held.link.size and name in versions and theirs.get(name) == versions[name]
-    }

@@ -101,7 +101,7 @@ def searchable(value: object) -> Any:
     if type(value) is int or (type(value) is str and value.isascii() and "\0" not in value):
         return value
     if isinstance(value, dict):
-        return {searchable(str(key)): searchable(item) for key, item in value.items()}
+        return {_searchable_key(str(key)): searchable(item) for key, item in value.items()}
     if isinstance(value, Enum):
         return searchable(value.value)
     if isinstance(value, str):
@@ -119,6 +119,9 @@ def searchable(value: object) -> Any:
     if isinstance(value, Struct):
         return searchable(asdict(value))
     return searchable(msgspec.to_builtins(value, enc_hook=str))
+
+
+_searchable_key = lru_cache(maxsize=1024)(searchable)
 
 
 def filter_json(filter: Mapping[str, Any] | None) -> str | None:

@@ -7,7 +7,6 @@ stored values that the pieces name become the bases of its blob.
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from operator import attrgetter
 
 import xxhash
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -49,6 +48,7 @@ class _Draft(Struct):
     """One way to store a value."""
 
     pieces: list[_Piece]
+    shares: dict[Recipe, int]
     level: int
     new_bytes: int
 
@@ -137,35 +137,31 @@ class Planner:
     def _best_draft(
         self, group_id: int, name: str, data: bytes, candidates: Sequence[tuple[str, Held]]
     ) -> _Draft | None:
-        size, most = len(data), _most_cost(len(data))
+        size, most, least = len(data), _most_cost(len(data)), self.tuning.worth_borrowing
         sources: dict[Recipe, bytes] = {}
-        namesakes: dict[Recipe, int] = {}
-        others: dict[Recipe, int] = {}
+        namesakes: list[Recipe] = []
+        others: list[Recipe] = []
         for each_name, held in candidates:
             recipe = held.recipe
-            if not (recipe and held.value and held.group_id == group_id):
-                continue
-            if WORTH_EDITING <= recipe.size <= most and recipe.cost <= most:
+            if recipe and held.value and held.group_id == group_id and recipe not in sources:
                 sources[recipe] = held.value.data
-                (namesakes if each_name == name else others)[recipe] = abs(recipe.size - size)
-        bases = sorted(namesakes, key=namesakes.__getitem__)[:3]
-        bases += sorted(others, key=others.__getitem__)[:1]
+                if recipe.size <= most and recipe.cost <= most:
+                    (namesakes if each_name == name else others).append(recipe)
+
+        def distance(recipe: Recipe) -> int:
+            return abs(recipe.size - size)
+
+        # The first of the others is the newest, which this value is often made from.
+        likely = [*sorted(namesakes, key=distance)[:3], *others[:1]]
+        likely += sorted(others[1:], key=distance)[:1]
         best = None
-        for base in bases:
-            is_last_hope = base is bases[-1] and best is None
-            if edits.may_share(sources[base], data) or (is_last_hope and size >= _WORTH_SEARCHING):
-                pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
-            elif is_last_hope:
-                pieces = [(None, 0, size)]
-            else:
-                continue
+        for base in _alike(likely, sources, data):
+            pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
             pieces = self._borrow(pieces, data, sources)
-            if any(source for source, _, _ in pieces):
-                draft = self._sum_up(pieces)
+            if shares := _shares(pieces):
+                draft = self._sum_up(pieces, shares, size)
                 best = draft if best is None or draft.new_bytes < best.new_bytes else best
-                if not draft.level and draft.new_bytes < max(
-                    size // 8, self.tuning.worth_borrowing
-                ):
+                if not draft.level and draft.new_bytes < max(size // 8, least):
                     break
         return best
 
@@ -177,13 +173,10 @@ class Planner:
         longest = _longest_new(pieces)
         if longest < least:
             return pieces
-        # Else a reader would rebuild a large value for the sake of a small part of it.
-        lenders = [
-            each
-            for each in sources
-            if each.size >= least and max(each.cost, each.size) <= 3 * longest
-        ]
-        for source in sorted(lenders, key=attrgetter("size"), reverse=True):
+        for source in sources:
+            # Else a reader would rebuild a large value for the sake of a small part of it.
+            if not least <= source.size <= 3 * longest or source.cost > 3 * longest:
+                continue
             tried: list[_Piece] = []
             borrowed = 0
             for piece, at in zip(pieces, _starts(pieces), strict=False):
@@ -201,29 +194,33 @@ class Planner:
                     break
         return pieces
 
-    def _sum_up(self, pieces: list[_Piece]) -> _Draft:
+    def _sum_up(self, pieces: list[_Piece], shares: dict[Recipe, int], size: int) -> _Draft:
         """After a streak of edits, skip back over them all, and repeat the bytes that they added.
 
         So the edits that a reader replays, and the times that a byte is stored, both grow only
         with the logarithm of a value's history.
         """
-        base, level = _main_source(pieces), 0
+        base, level = max(shares, key=shares.__getitem__), 0
         while base.bases and base.level == level and base.streak + 1 >= self.tuning.streak:
             while base.bases and base.level == level:
                 pieces, base = _expand(pieces, base), base.bases[0]
             level += 1
         if level:
-            pieces = [
-                (
-                    source if source is base or stop - start >= _WORTH_KEEPING_APART else None,
-                    start,
-                    stop,
-                )
-                for source, start, stop in pieces
-            ]
-        return _Draft(
-            pieces, level, sum([stop - start for source, start, stop in pieces if not source])
-        )
+            for number, (source, start, stop) in enumerate(pieces):
+                if source is not base and stop - start < _WORTH_KEEPING_APART:
+                    pieces[number] = None, start, stop
+            shares = _shares(pieces)
+        return _Draft(pieces, shares, level, size - sum(shares.values()))
+
+
+def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> Iterator[Recipe]:
+    """Those that show a likeness at a glance, or for a large value at least the likeliest."""
+    last_hope = likely[:1] if len(data) >= _WORTH_SEARCHING else []
+    for base in likely:
+        if edits.may_share(sources[base], data):
+            last_hope = []
+            yield base
+    yield from last_hope
 
 
 def digest_of(value: Value) -> int:
@@ -261,12 +258,13 @@ def _longest_new(pieces: list[_Piece]) -> int:
     return max([stop - start for source, start, stop in pieces if source is None], default=0)
 
 
-def _main_source(pieces: list[_Piece]) -> Recipe:
+def _shares(pieces: list[_Piece]) -> dict[Recipe, int]:
+    """How many bytes each stored value gives."""
     shares: dict[Recipe, int] = {}
     for source, start, stop in pieces:
         if source is not None:
             shares[source] = shares.get(source, 0) + stop - start
-    return max(shares, key=shares.__getitem__)
+    return shares
 
 
 def _pieces(outline: Outline, bases: Sequence[Recipe]) -> list[_Piece]:
@@ -301,9 +299,9 @@ def _expand(pieces: list[_Piece], recipe: Recipe) -> list[_Piece]:
 
 def _as_edit(whole: Recipe, draft: _Draft, data: bytes) -> tuple[Recipe, bytes]:
     """The pieces as splices of their main source, which a reader can then edit in place."""
-    if draft.new_bytes == len(data):
+    if not draft.shares:
         return whole, data
-    main = _main_source(draft.pieces)
+    main = max(draft.shares, key=draft.shares.__getitem__)
     numbers = {main: 0}
     splices: list[Splice] = []
     kept_to = new_from = at = 0

@@ -207,7 +207,7 @@ class Regrouping:
         channels = {}
         for name, value in values.items():
             own = [(name, earlier[name])] if name in earlier else []
-            candidates = own + nearby if len(value.data) >= WORTH_EDITING else own
+            candidates = nearby if len(value.data) >= WORTH_EDITING else own
             channels[name] = self._planner.store(self.group_id, name, value, candidates)
         snapshots = {name: held for name, held in earlier.items() if held.link.is_snapshot}
         self._last[header.namespace] = snapshots | channels
@@ -221,8 +221,12 @@ class Regrouping:
         self._writes.append((replace(row, writes=task, group_id=self.group_id), linked))
 
     def _nearby(self, namespace: str) -> list[tuple[str, Held]]:
-        around = conventions.enclosing(namespace)
-        return [each for name in around for each in self._last.get(name, {}).items()]
+        return [
+            each
+            for name in conventions.enclosing(namespace)
+            for each in self._last.get(name, {}).items()
+            if each[1].link.size >= WORTH_EDITING
+        ]
 
     async def _flush(self) -> None:
         payload = Payload()
