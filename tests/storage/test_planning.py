@@ -96,3 +96,24 @@ def test_small_value_is_no_edit_of_a_large_one():
     thread = Thread()
     thread.store("log", b"".join(PAGES))
     assert len(thread.blobs_of(thread.store("log", b"".join(PAGES[:5])).place)) == 1
+
+
+def test_list_and_a_part_of_it_that_grow_side_by_side_are_not_stored_again():
+    thread = Thread()
+    for count in range(2, 400, 2):
+        thread.store("log", b"".join(PAGES[:count:2]))
+        thread.store("log", b"".join(PAGES[:count]))
+    alone = Thread()
+    for count in range(2, 400, 2):
+        alone.store("log", b"".join(PAGES[:count]))
+    assert thread.size < 2 * alone.size
+
+
+def test_many_small_values_do_not_push_a_large_one_out_of_the_recent():
+    thread, log = Thread(), b"".join(PAGES[:100])
+    thread.store("log", log)
+    for number in range(30):
+        thread.store("result", random.Random(number).randbytes(2_000))
+    thread.last, before = {}, thread.size
+    thread.store("log", log + b"more")
+    assert thread.size - before < 100

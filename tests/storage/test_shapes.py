@@ -1,5 +1,7 @@
 """Every shape of agent stores about what is new in it, however it is run or brought in."""
 
+import json
+
 import pytest
 
 from langgraph_checkpoint_headers.switching import transfer
@@ -30,9 +32,9 @@ SELECT (SELECT sum(octet_length(data)) FROM blobs) + (SELECT sum(octet_length(da
 """
 
 
-async def converse(shape, *savers):
+async def converse(shape, *savers, turns=range(TURNS)):
     workers = [shape(saver) for saver in savers]
-    for turn in range(TURNS):
+    for turn in turns:
         final = await workers[turn % len(workers)][1](turn, thread())
     return final
 
@@ -51,6 +53,37 @@ async def test_shape_takes_about_the_room_of_what_is_new(open_saver, sql, shape,
         assert plain({name: stored[name] for name in final}) == plain(final)
     # Without a cache, a message is stored both as its task's write and in the next checkpoint.
     assert await sql.fetchval(_VALUE_BYTES) < (2.2 if options else 1.4) * NEW_BYTES[shape]
+
+
+@pytest.mark.parametrize("shape", [shapes.filtered_subagent, shapes.passing_prompt])
+@pytest.mark.parametrize(("options", "workers"), [({}, 1), ({}, 2), ({"cache_bytes": 0}, 1)])
+async def test_value_that_is_made_anew_each_turn_is_an_edit_of_its_last_form(
+    open_saver, other, sql, shape, options, workers
+):
+    async with open_saver(**options) as first, open_saver(**options) as second:
+        savers = [first, second][:workers]
+        await converse(shape, *savers, turns=range(30))
+        before = await sql.fetchval(_VALUE_BYTES)
+        final = await converse(shape, *savers, turns=range(30, 50))
+    assert await sql.fetchval(_VALUE_BYTES) - before < 3 * 5_000 * 20
+    assert plain((await shape(other)[0].aget_state(thread())).values) == plain(final)
+    assert len(await listed(other.alist(thread(), limit=40))) == 40
+
+
+async def test_recent_value_that_is_pruned_or_damaged_keeps_no_turn_from_being_stored(
+    saver, other, sql
+):
+    await converse(shapes.passing_prompt, saver)
+    await other.aprune(["t"])
+    assert await sql.fetchval("SELECT recent FROM threads") is None
+    await converse(shapes.passing_prompt, saver, turns=[TURNS])
+    named = json.loads(await sql.fetchval("SELECT recent FROM threads"))
+    [chain] = [link[0] for name, _, link in named if name == "prompt"]
+    await sql.execute("DELETE FROM blobs WHERE chain = $1", chain)
+    final = await converse(shapes.passing_prompt, other, turns=[TURNS + 1])
+    latest, with_prompt = await listed(saver.alist(thread(), limit=2))
+    assert latest.checkpoint["channel_values"]["messages"] == final["messages"]
+    assert len(json.loads(with_prompt.checkpoint["channel_values"]["prompt"])) == 3 * TURNS + 4
 
 
 @EVERY_SHAPE

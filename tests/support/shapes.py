@@ -5,6 +5,7 @@ turn is a question, a tool call, its result and an answer: about 5 KB of prose a
 """
 
 import base64
+import json
 import operator
 import random
 from typing import Annotated, TypedDict
@@ -121,6 +122,36 @@ def hand_off(saver):
     first = create_agent(ScriptedModel(tool="transfer"), [transfer])
     builder = StateGraph(MessagesState).add_node("first", first, destinations=("second",))
     builder.add_node("second", _agent()).add_edge(START, "first")
+    return _chat(builder.compile(checkpointer=saver))
+
+
+def filtered_subagent(saver):
+    """The subagent sees no tool's result from earlier turns, so no root checkpoint has its list."""
+    agent = _agent()
+
+    async def delegate(state):
+        shown = [each for each in state["messages"] if each.type != "tool" and each.text]
+        return {"messages": (await agent.ainvoke({"messages": shown}))["messages"][len(shown) :]}
+
+    builder = StateGraph(MessagesState).add_node(delegate).add_edge(START, "delegate")
+    return _chat(builder.compile(checkpointer=saver))
+
+
+class _WithPrompt(MessagesState):
+    prompt: str
+
+
+def passing_prompt(saver):
+    """One step renders all messages as a prompt, and the next clears it."""
+
+    async def render(state):
+        return {"prompt": json.dumps([each.text for each in state["messages"]])}
+
+    async def reply(state):
+        turn = turn_of(state["messages"])
+        return {"prompt": "", "messages": [AIMessage(page_of(turn)), AIMessage(answer(turn))]}
+
+    builder = StateGraph(_WithPrompt).add_sequence([render, reply]).add_edge(START, "render")
     return _chat(builder.compile(checkpointer=saver))
 
 

@@ -12,6 +12,7 @@ from ..storage.planning import WORTH_EDITING
 from ..storage.values import Value
 from .cache import Cache, Cached, Known
 from .serialized import AnyCall, PutCall
+from .thread_row import WORTH_NAMING
 
 # A smaller value is not worth a look into the database for something to base it on.
 WORTH_FETCHING = 2_048
@@ -21,7 +22,7 @@ class Bases:
     """The checkpoints that a writer can rely on: cached, just read, or earlier in its batch."""
 
     def __init__(self, thread: Thread, known: Known, cache: Cache) -> None:
-        self.known = known
+        self.known, self.recent = known, known.recent
         self._thread, self._cache = thread, cache
         self._by_key: dict[CheckpointKey, Cached] = {}
         self._last: dict[int, Cached] = {}
@@ -44,6 +45,10 @@ class Bases:
                 dormant = {name: replace(held, users=0) for name, held in cached.dormant.items()}
         self.add(Cached(header, channels, self.known, dormant))
 
+    def set_recent_apart(self) -> None:
+        """As in `add_stored`, before the bytes of any recent value are fetched."""
+        self.recent = [(name, replace(held, users=0)) for name, held in self.recent]
+
     def around(self, call: AnyCall) -> "Around":
         own = call.after and (self._by_key.get(call.after) or self._cached(*call.after))
         found = [own] if own else []
@@ -52,7 +57,7 @@ class Bases:
                 ns_key = namespace_key(namespace)
                 if last := self._last.get(ns_key) or self._cached(ns_key):
                     found.append(last)
-        return Around(call, own if isinstance(call, PutCall) else None, found)
+        return Around(call, own if isinstance(call, PutCall) else None, found, self.recent)
 
     def _cached(self, ns_key: int, checkpoint_id: str | None = None) -> Cached | None:
         for cached in self._cache.held(self._thread, ns_key):
@@ -69,6 +74,7 @@ class Around(Struct):
     """Only a put has one."""
     checkpoints: list[Cached]
     """The one that the call goes on from, and the last of each graph around it."""
+    recent: list[tuple[str, Held]]
 
     @property
     def has_root(self) -> bool:
@@ -94,6 +100,26 @@ class Around(Struct):
             if size >= WORTH_FETCHING and not (before and before.link.size > size / 2):
                 lacking += [held for held in bare if WORTH_EDITING <= held.link.size <= 3 * size]
         return lacking
+
+    def likely_without_bytes(self) -> list[Held]:
+        """For each large value, the recent one that it is likeliest to resemble, if not at hand.
+
+        So a value that no checkpoint nearby holds, such as a subagent's own view of the messages,
+        is an edit of its last form, whichever process stored that.
+        """
+        if self.call.size < WORTH_NAMING:
+            return []
+        if not (bare := [held for _, held in self.recent if not held.value]):
+            return []
+        others = [held for _, held in (*self.large_values(), *self.recent) if held not in bare]
+        likely = []
+        for _, value in _new_values(self.call):
+            size = len(value.data)
+            distance = {held: abs(held.link.size - size) for held in (*others, *bare)}
+            nearest = min(distance, key=distance.__getitem__)
+            if nearest in bare and size >= WORTH_NAMING and distance[nearest] < size / 4:
+                likely.append(nearest)
+        return likely
 
     def without_snapshot(self) -> list[str]:
         """The `DeltaChannel`s that get a new snapshot, while their last one is not at hand."""

@@ -29,7 +29,7 @@ class Known:
 
     def __init__(self, row: ThreadRow) -> None:
         self.row = row
-        self.recent: list[tuple[str, Held]] = []
+        self.recent = row.recent_values
         self.trail: Trail | None = None
         self._first_token = row.token
         self._first_own = self._last_own = random_token() >> 1
@@ -105,7 +105,7 @@ class Cache:
         known = self.known(thread)
         if known is None or not known.has_had(row.token):
             known = Known(row)
-            self.set_known(thread, known, [])
+            self.set_known(thread, known, known.recent)
         return known
 
     def set_known(self, thread: Thread, known: Known, recent: list[tuple[str, Held]]) -> None:

@@ -20,6 +20,7 @@ from ..storage.values import Codec
 from .bases import Around, Bases
 from .cache import Cache, Cached
 from .serialized import AnyCall, PutCall, WritesCall
+from .thread_row import name_recent
 from .trail import Trail
 
 _FLAG_BYTES = 32
@@ -74,7 +75,7 @@ class WriteRequest:
         self.row = bases.known.row
         """The thread's row: as the request expects it, and after `pack` as it leaves it."""
         self._thread, self._bases, self._cipher = thread, bases, codec.cipher
-        self._planner = Planner(codec.cipher, self.row.chains_taken, bases.known.recent)
+        self._planner = Planner(codec.cipher, self.row.chains_taken, bases.recent)
         self._puts: list[tuple[PutCall, Cached]] = []
         self._writes: list[tuple[WritesCall, dict[int, Held], int]] = []
         self._calls: list[AnyCall] = []
@@ -184,6 +185,7 @@ class WriteRequest:
             written_id=written_id,
             halted_id=halted_id,
             last_chain=self._planner.last_chain,
+            recent=name_recent(self._planner.recent),
         )
         times = [call.at for call in self._calls if call.at]
         is_halted = row.head_id is not None and (row.halted_id or "") >= row.head_id
@@ -196,6 +198,7 @@ class WriteRequest:
             new_token=row.token,
             new_seq=row.seq,
             new_last_chain=row.last_chain,
+            new_recent=row.recent,
             head=row.head_id,
             head_works=row.head_has_work,
             written=row.written_id,

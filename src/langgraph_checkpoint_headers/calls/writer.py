@@ -8,6 +8,7 @@ out of date takes the careful way, which alone can refuse a call.
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +16,9 @@ from msgspec.structs import astuple
 
 from .. import conventions, telemetry
 from ..errors import (
+    DamagedDataError,
     DatabaseError,
+    DecodingError,
     HeaderSaverError,
     InvalidInputError,
     TranscriptEntryExistsError,
@@ -190,7 +193,8 @@ def _is_routine(around: Around, row: ThreadRow) -> bool:
         return True
     # A large value may resemble a root checkpoint that is not at hand.
     lacks_root = row.head_id is not None and call.size >= WORTH_FETCHING and not around.has_root
-    return not (lacks_root or around.without_bytes() or around.without_snapshot())
+    lacks_bytes = around.without_bytes() or around.likely_without_bytes()
+    return not (lacks_root or lacks_bytes or around.without_snapshot())
 
 
 async def _survey(
@@ -223,6 +227,8 @@ async def _survey(
 async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[AnyCall]) -> None:
     thread, cipher = calls[0].address.thread, calls[0].codec.cipher
     lacking: set[Held] = set()
+    likely: set[Held] = set()
+    bases.set_recent_apart()
     for around in map(bases.around, calls):
         if (parent := around.parent) and (names := around.without_snapshot()):
             after = read_reply.address_of(thread, parent.header)
@@ -234,8 +240,12 @@ async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[A
                 ]
                 parent.dormant |= found.channels([(seed, unseeded)])[0]
         lacking.update(around.without_bytes())
+        likely.update(around.likely_without_bytes())
     if lacking:
         await read_reply.fill(transaction, cipher, thread, list(lacking))
+    if likely:
+        with suppress(DamagedDataError, DecodingError):  # The calls can be stored without them.
+            await read_reply.fill(transaction, cipher, thread, list(likely))
 
 
 def _note(run: Run, call: AnyCall) -> None:

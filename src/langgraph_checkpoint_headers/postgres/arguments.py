@@ -62,6 +62,7 @@ class WriteArguments(Struct, kw_only=True, gc=False):
     new_token: int | None
     new_seq: int
     new_last_chain: int | None
+    new_recent: str | None
     head: str | None
     head_works: bool
     written: str | None

@@ -27,7 +27,9 @@ WORTH_EDITING = 1_024
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
 # An edit that sums up others repeats their bytes, but for runs of this length in other blobs.
 _WORTH_KEEPING_APART = 16_384
-_RECENT_VALUES = 12
+_RECENT_VALUES, _SURE_TO_STAY = 12, 8
+# Values of one channel whose sizes differ by more may be two views of it, which both go on.
+_ONE_STEP = 16_384
 # A smaller value that shows no likeness at a glance is not searched for one.
 _WORTH_SEARCHING = 8_192
 
@@ -51,6 +53,13 @@ class _Draft(Struct):
     shares: dict[Recipe, int]
     level: int
     new_bytes: int
+    repeated_bytes: int
+    """Those of the new bytes that only a sum-up has made new."""
+
+    @property
+    def weight(self) -> int:
+        """A sum-up is due some time anyway, while any other new bytes make the next one larger."""
+        return 4 * self.new_bytes - 3 * self.repeated_bytes
 
 
 class Planner:
@@ -98,13 +107,27 @@ class Planner:
         self._unpacked.append((held, data))
         self.bytes_to_pack += len(data)
         if is_large:
-            others = self.recent
-            if recipe.bases:  # It takes the place of its like, as far as a later edit goes.
-                alike = [e for e in others if e[0] == name and size / 2 < e[1].link.size < size * 2]
-                # A step's put can come a few writes late, and should still find its own.
-                others = [each for each in others if each not in alike[2 * is_write :]]
-            self.recent = [(name, held), *others[: _RECENT_VALUES - 1]]
+            self._note(name, held, is_write=is_write)
         return held
+
+    def _note(self, name: str, held: Held, *, is_write: bool) -> None:
+        """Make a large value the most recent."""
+        others, size = self.recent, held.link.size
+        if bases := held.recipe and held.recipe.bases:  # It takes the place of its like.
+            near = min(size // 8, _ONE_STEP)
+            alike = [
+                (its_name, other)
+                for its_name, other in others
+                if its_name == name
+                and (other.recipe is bases[0] or abs(other.link.size - size) < near)
+            ]
+            # A step's put can come a few writes late, and should still find its own.
+            for each in alike[2 * is_write :]:
+                others.remove(each)
+        if len(others) >= _RECENT_VALUES:
+            # The smallest of the older ones goes, or many tools' results would push a state out.
+            others.remove(min(others[_SURE_TO_STAY:], key=lambda each: each[1].link.size))
+        others.insert(0, (name, held))
 
     def store_writes(
         self, group_id: int, task: TaskWrites, nearby: Sequence[tuple[str, Held]]
@@ -160,7 +183,7 @@ class Planner:
             pieces = self._borrow(pieces, data, sources)
             if shares := _shares(pieces):
                 draft = self._sum_up(pieces, shares, size)
-                best = draft if best is None or draft.new_bytes < best.new_bytes else best
+                best = draft if best is None or draft.weight < best.weight else best
                 if not draft.level and draft.new_bytes < max(size // 8, least):
                     break
         return best
@@ -200,7 +223,7 @@ class Planner:
         So the edits that a reader replays, and the times that a byte is stored, both grow only
         with the logarithm of a value's history.
         """
-        base, level = max(shares, key=shares.__getitem__), 0
+        base, level, shared = max(shares, key=shares.__getitem__), 0, sum(shares.values())
         while base.bases and base.level == level and base.streak + 1 >= self.tuning.streak:
             while base.bases and base.level == level:
                 pieces, base = _expand(pieces, base), base.bases[0]
@@ -210,7 +233,8 @@ class Planner:
                 if source is not base and stop - start < _WORTH_KEEPING_APART:
                     pieces[number] = None, start, stop
             shares = _shares(pieces)
-        return _Draft(pieces, shares, level, size - sum(shares.values()))
+        still_shared = sum(shares.values())
+        return _Draft(pieces, shares, level, size - still_shared, shared - still_shared)
 
 
 def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> Iterator[Recipe]:

@@ -9,7 +9,7 @@ thread_key = key AND partition_key = {partition}
 
 -- name: thread_info
 json_build_array('thread', generation, token, seq, head_id, head_has_work, written_id, halted_id,
-                 last_chain, trimmed_channels, claim,
+                 last_chain, recent, trimmed_channels, claim,
                  claim IS NOT NULL AND claimed_until > now())::text
 
 -- name: here

@@ -16,6 +16,8 @@ ALTER TABLE threads
     DROP writer, DROP head_token, DROP tip_id,
     -- The number of the newest blob. Null until this revision writes.
     ADD last_chain integer,
+    -- As JSON, the last few large values that were stored, for another process to make edits of.
+    ADD recent text,
     -- The token of the caller that has claimed the thread, when that claim lapses, and how many
     -- holders in a row there have been without one of them letting go.
     ADD claim bigint, ADD claimed_until timestamptz, ADD claim_attempt integer;

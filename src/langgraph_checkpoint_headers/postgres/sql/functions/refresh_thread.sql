@@ -26,7 +26,7 @@ BEGIN
         token = fresh, generation = CASE WHEN ends_runs THEN fresh ELSE generation END,
         head_id = head.id, head_has_work = coalesce(head.has_work, false),
         written_id = written, halted_id = halted, status = new_status,
-        last_chain = greatest(last_chain, newest_chain),
+        last_chain = greatest(last_chain, newest_chain), recent = NULL,
         trimmed_channels = CASE WHEN trimmed IS NULL THEN trimmed_channels
                                 ELSE ARRAY(SELECT DISTINCT unnest(trimmed_channels || trimmed)) END
     WHERE thread_key = key;
