@@ -1,6 +1,7 @@
 import pytest
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import DecodingError
 from tests.support import graphs
@@ -76,3 +77,24 @@ async def test_only_the_interrupts_need_the_key(saver, open_saver):
     assert [each.interrupts for each in await listed(saver.alist_threads())] == [None]
     with pytest.raises(DecodingError, match="thread 't'"):
         await inbox(saver)
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+async def test_question_of_a_functional_task_comes_once(saver, other, durability):
+    @task
+    async def ask(question):
+        return interrupt(question)
+
+    @entrypoint(checkpointer=saver)
+    async def flow(_):
+        return await ask("go?")
+
+    async def sent(_):
+        await ask("go?")
+
+    builder = StateGraph(graphs.Log).add_node(sent)
+    builder.add_conditional_edges(START, lambda _: Send("sent", {}))
+    for name, graph in {"flow": flow, "sent": builder.compile(checkpointer=saver)}.items():
+        await graph.ainvoke({}, thread(name), durability=durability)
+        [question] = (await graph.aget_state(thread(name))).interrupts
+        assert (await inbox(other))[name] == (question,)
