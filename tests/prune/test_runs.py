@@ -1,6 +1,7 @@
 import pytest
 from langgraph.types import Command
 
+from langgraph_checkpoint_headers import ThreadBusyError
 from tests.support import graphs
 from tests.support.checkpoints import (
     TABLES,
@@ -49,3 +50,14 @@ async def test_deleting_an_earlier_run_leaves_every_other_state(saver, other, st
         expected = [each for each in expected if each[0] != doomed]
         assert await states() == expected
     assert (await turns(graph, 1, start=6))["log"] == log_of(7)
+
+
+async def test_claim_outlasts_the_undoing_of_a_threads_only_run(saver, other, sql):
+    async with saver.aclaim("t"):
+        await turns(echo(saver), 1, run("first"))
+        await saver.adelete_for_runs(["first"])
+        with pytest.raises(ThreadBusyError):
+            await turns(echo(other), 1)
+        assert (await turns(echo(saver), 1, run("again")))["log"] == log_of(1)
+        await saver.adelete_for_runs(["again"])
+    assert await row_counts(sql) == NOTHING

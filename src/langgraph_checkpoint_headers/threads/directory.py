@@ -18,12 +18,12 @@ from ..postgres.arguments import as_json
 from ..postgres.database import Row
 from ..storage import metadata
 from . import interrupts
+from .locking import FIRST_KEY
 
 Status = Literal["interrupted", "error", "pending", "done", "running", "abandoned"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _THREADS_PER_PAGE = 500
-_FIRST_KEY = "0" * 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(-?\d{1,17})_([0-9a-f]{32})")
@@ -87,7 +87,7 @@ async def list_threads(
     before: tuple[datetime | None, str | None] = _parse_cursor(after) if after else (None, None)
     *conditions, idle_since = await selection.arguments(scope)
     if idle_since is not None and (before[0] is None or idle_since < before[0]):
-        before = idle_since, _FIRST_KEY
+        before = idle_since, FIRST_KEY
     while left > 0:
         size = int(min(left, _THREADS_PER_PAGE))
         minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)
@@ -102,7 +102,7 @@ async def list_threads(
 async def scan_threads(scope: Scope, selection: Selection) -> AsyncIterator[list[ThreadSummary]]:
     """In an order that activity does not change, so that a long job misses no thread."""
     fetch = partial(scope.database.fetch, "selected_threads_by_key")
-    conditions, after = await selection.arguments(scope), _FIRST_KEY
+    conditions, after = await selection.arguments(scope), FIRST_KEY
     while page := await fetch(*conditions, after, _THREADS_PER_PAGE):
         yield await _summaries(scope, page)
         after = page[-1]["thread_key"]

@@ -17,7 +17,7 @@ from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
 
-_FIRST_KEY = "0" * 32
+FIRST_KEY = "0" * 32
 _KEYS_PER_PAGE = 2_000
 _DELETES_PER_STATEMENT = 200
 
@@ -103,15 +103,21 @@ async def empty(locked: Locked) -> Locked:
 
 async def drop_if_empty(locked: Locked, usage: Row) -> None:
     """A row that was always empty stays, unless this transaction made it: a run may hold it."""
-    if not usage["bytes"] and (locked.row["seq"] or locked.row["is_new"]):
-        await delete_keys(locked.transaction, [locked.thread.key])
+    if usage["bytes"] or not (locked.row["seq"] or locked.row["is_new"]):
+        return
+    transaction, key = locked.transaction, locked.thread.key
+    if claims := await transaction.fetch("claim_on_thread", key):
+        await empty(locked)  # The holder may go on, as when it undoes a first turn to try again.
+        await transaction.fetch("hand_claim_back", key, *claims[0])
+    else:
+        await delete_keys(transaction, [key])
 
 
 async def scan(
     database: Database, tenant: str | None, idle_since: datetime | None = None
 ) -> AsyncIterator[list[Row]]:
     """Page through a tenant's threads, or with None everyone's, in key order."""
-    after = _FIRST_KEY
+    after = FIRST_KEY
     while True:
         look = partial(database.fetch, "scan_threads", after, tenant, idle_since)
         page = await within_timeout(_KEYS_PER_PAGE, look)

@@ -131,6 +131,13 @@ SELECT count(*) FILTER (WHERE serves IS NULL),
        EXISTS (SELECT FROM {schema}.transcripts WHERE {of_thread})
 FROM gone
 
+-- name: claim_on_thread
+SELECT claim, claimed_until, claim_attempt FROM {schema}.threads
+WHERE thread_key = $1 AND claim IS NOT NULL
+
+-- name: hand_claim_back
+UPDATE {schema}.threads SET claim = $2, claimed_until = $3, claim_attempt = $4 WHERE thread_key = $1
+
 -- name: transcript_forks
 SELECT ns_key, transcript_id, parent_id, fork_seq FROM {schema}.transcripts
 WHERE {of_thread} AND seq = 0
