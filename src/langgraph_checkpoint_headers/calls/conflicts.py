@@ -176,8 +176,6 @@ def _lacks_history(put: PutCall, survey: Survey) -> bool:
     replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}
     if put.after is None or not replayed:
         return False
-    if parent is None or not replayed.issubset(
-        replayed if parent.serves is None else parent.serves
-    ):
+    if parent is None or (parent.serves is not None and not replayed.issubset(parent.serves)):
         return True
     return run is not None and bool(survey.lost_channels(run, put.after) & channel_mask(replayed))

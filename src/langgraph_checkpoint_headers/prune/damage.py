@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from ..calls import read_reply
 from ..checkpoints import transcripts
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
-from ..keys import ROOT_KEY, Address, CheckpointKey
+from ..keys import Address, CheckpointKey
 from ..paging import pages
 from ..postgres.arguments import as_texts
 from ..storage import headers
-from ..storage.groups import Link
+from ..storage.groups import Held, Link
 from ..storage.headers import Header
 from ..storage.values import Pointer
 from ..threads import rewrite
@@ -122,10 +122,8 @@ class Damage:
         return (header.group_id, link) not in self._bad_links
 
     async def _read_values(self, links: Sequence[tuple[int, Link]]) -> None:
-        locked = self._locked
-        cipher, address = locked.scope.codec.cipher, Address(locked.thread, "", ROOT_KEY, None)
-        found = await read_reply.read_blobs(locked.transaction, cipher, locked.thread, links)
-        found.rebuild((group_id, link, address, "a value") for group_id, link in links)
+        locked, lacking = self._locked, [Held(*each) for each in links]
+        await read_reply.fill(locked.transaction, locked.scope.codec.cipher, locked.thread, lacking)
 
     async def _read_transcripts(self, pointers: Sequence[tuple[int, Pointer]]) -> None:
         # They are sorted, so each transcript's furthest head comes last, and covers the others.

@@ -53,7 +53,7 @@ async def copy(
             raise ThreadExistsError(
                 f"Thread {target.id!r} exists already. Delete it first, or copy to another id."
             )
-        if original is None or not original.row["seq"] or source == target:
+        if original is None or not original.row["seq"]:
             if cut is not None:
                 raise CheckpointRemovedError(f"Thread {source.id!r} does not exist.")
             await locking.drop_if_empty(duplicate, await duplicate.usage())
