@@ -84,6 +84,24 @@ async def test_resume_made_without_the_shadow_is_seen(saver, old):
     assert final["log"] == ["turn 0", *"abcd"]
 
 
+@pytest.mark.parametrize("by", ["import", "load"])
+async def test_redacted_question_answer_or_error_is_not_copied_back(saver, old, bring_in, by):
+    secret = "sk-live-0123456789"
+
+    def ask_and_fail(_):
+        raise RuntimeError(interrupt(f"Use {secret}?"))
+
+    shadow = ShadowSaver(old, saver, "new")
+    graph = echo(shadow, node=ask_and_fail)
+    await turns(graph, 1)
+    with pytest.raises(RuntimeError):
+        await graph.ainvoke(Command(resume=secret), thread())
+    assert await saver.aredact("t", [secret])
+    await (bring_in() if by == "import" else shadow.aget_tuple(thread()))
+    assert secret not in str(await listed(saver.alist(thread())))
+    assert shadow.failures == 0
+
+
 @pytest.mark.parametrize("is_silent", [False, True], ids=["down", "silent"])
 @pytest.mark.parametrize("read_from", SIDES)
 async def test_failure_on_the_unread_side_is_counted_and_repaired_before_it_is_read(

@@ -199,8 +199,6 @@ async def _verify(
     async for loaded in listing.load_all(locked.scope, locked.transaction, locked.thread, stored):
         header = loaded.header
         found[header.namespace, header.id] = _digests(header.parent_id, header.body, loaded.values)
-    slots = await inventory.slot_digests(locked)
-    if found != expected or any(
-        slots.get(key, [None])[-1] != each for key, each in written.items()
-    ):
+    slots = {key: digest(slot) async for key, slot in inventory.slots_of(locked) if key in written}
+    if found != expected or slots != written:
         raise TransferError("It read back differently from the source, and was not kept.")

@@ -1,13 +1,13 @@
 """What each saver holds of one thread, and so what the other lacks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
 import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_intdigest
 
-from ..storage import headers
+from ..storage import headers, masking
 from ..storage.headers import Header
 from ..storage.pending_writes import Slot
 from ..storage.values import Value
@@ -18,6 +18,7 @@ from .official import CheckpointKey, Indexed, Official, SlotKey
 
 # Where one saver notes a delete or a prune that the other has yet to follow.
 REMINDERS = "__shadow__"
+_SHORTEST_MASK = b"*" * masking.SHORTEST_TEXT
 
 
 class Inventory(Struct, frozen=True):
@@ -27,7 +28,10 @@ class Inventory(Struct, frozen=True):
     """The digest of each value that a slot has been given, in order."""
     their_sizes: dict[SlotKey, int]
     their_specials: dict[SlotKey, int]
-    """The digests of the negative slots, whose values can be replaced."""
+    """The digests of the negative slots, whose values can be replaced.
+
+    One that we have redacted has the digest of our masked value, so that it does not seem new.
+    """
     is_trimmed: bool
     is_copy: bool
     """Whether all that we hold came from the official saver."""
@@ -116,26 +120,35 @@ async def take(locked: Locked, official: Official) -> Inventory:
     their_specials = {}
     if locked.row["seq"]:
         ours = {(each.namespace, each.id): each for each in await rewrite.headers_of(locked)}
-        our_slots = await slot_digests(locked)
+        masked = defaultdict(list)
+        async for key, slot in slots_of(locked):
+            our_slots.setdefault(key, []).append(digest(slot))
+            if slot.index < 0 and _SHORTEST_MASK in slot.data:
+                masked[key].append(slot.value)
         shared = {k: size for k, size in their_sizes.items() if k[3] < 0 and k in our_slots}
         async for page in official.writes(thread_id, shared):
             for write in page:
                 value = translation.from_blob((write.slot.tag, write.slot.data), locked.scope.codec)
-                their_specials[write.key] = digest(value)
+                redacted = (each for each in masked[write.key][::-1] if _masks(each, value))
+                their_specials[write.key] = digest(next(redacted, value))
     is_trimmed = locked.row["trimmed_channels"] is not None
     is_copy = bool(locked.row["is_copy"] and (ours or our_slots))
     return Inventory(ours, theirs, our_slots, their_sizes, their_specials, is_trimmed, is_copy)
 
 
-async def slot_digests(locked: Locked) -> dict[SlotKey, list[int]]:
-    digests = defaultdict(list)
+async def slots_of(locked: Locked) -> AsyncIterator[tuple[SlotKey, Slot]]:
+    """Each value that a slot has been given, in order."""
     async for row in rewrite.writes_of(locked):
         task = row.writes
         for slot in task.slots:
-            digests[task.namespace, row.checkpoint_id, task.task_id, slot.index].append(
-                digest(slot)
-            )
-    return dict(digests)
+            yield (task.namespace, row.checkpoint_id, task.task_id, slot.index), slot
+
+
+def _masks(ours: Value, theirs: Value) -> bool:
+    return len(ours.data) == len(theirs.data) and all(
+        byte in (original, _SHORTEST_MASK[0])
+        for byte, original in zip(ours.data, theirs.data, strict=True)
+    )
 
 
 def digest(value: Value | Slot) -> int:
