@@ -146,6 +146,39 @@ async def test_a_deleted_tenants_memories_do_not_come_back(run, move, there, off
     assert await official.alist_namespaces() == [("org", "other")]
 
 
+async def test_memories_imported_with_no_tenant_move_to_theirs_as_they_stand(
+    move, official, saver, store
+):
+    names = ["deleted here", "written here", "written there"]
+    await official.abatch([PutOp(HERE, name, {"by": "first"}) for name in names])
+    await move("import")
+    await store.adelete(HERE, "deleted here")
+    for side, where in ((store, "here"), (official, "there")):
+        await side.aput(HERE, f"written {where}", {"by": where})
+
+    failed = (await move("import", "--tenant", "acme", code=1))["failed"]
+    assert [each["key"] for each in failed] == keys(await store.asearch(())) == ["written here"]
+    [moved] = await saver.for_tenant("acme").store().asearch(())
+    assert (moved.key, moved.value) == ("written there", {"by": "there"})
+
+
+async def test_tenants_memory_that_changed_gets_no_copy_without_a_tenant(move, official, store):
+    await official.aput(HERE, "k", {"n": 1})
+    await move("import", "--tenant", "acme")
+    await official.aput(HERE, "k", {"n": 2})
+    await move("import", code=1)
+    assert await store.asearch(()) == []
+
+
+async def test_another_item_of_the_same_name_does_not_displace_a_copy(move, official, store, sql):
+    await official.aput(HERE, "k", {"of": "nobody"})
+    await move("import")
+    await sql.execute("DELETE FROM store")  # It now stands for another database.
+    await official.aput(HERE, "k", {"of": "acme"})
+    assert (await move("import", "--tenant", "acme"))["copied"] == 1
+    assert (await store.aget(HERE, "k")).value == {"of": "nobody"}
+
+
 async def test_export_lists_what_the_official_store_cannot_hold(move, official, saver):
     one, two = (saver.for_tenant(name).store() for name in ("one", "two"))
     for store, value in ((one, 1), (two, 2)):

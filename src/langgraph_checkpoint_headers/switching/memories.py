@@ -126,9 +126,21 @@ class Import(_Move):
         record = Record.of(scope.tenant, name, row)
         if records.pop(record.tenant_hash, None) == record and not self._options.restore_deleted:
             return "unchanged"  # If it is gone here, it was deleted, and stays so.
-        copies = [each for each in records.values() if each.updated_at == record.updated_at]
-        if any(each.tenant_hash != hash_of(NO_TENANT) for each in copies):
+        tenantless = records.pop(hash_of(NO_TENANT), None)
+        # A tenant's record of another version may be from another database, or an earlier import.
+        is_told = scope.tenant != NO_TENANT or self._options.no_tenant
+        if any(each.updated_at == record.updated_at or not is_told for each in records.values()):
             raise TransferError("It has been copied to another tenant.")
+        if tenantless:
+            here = await scope.database.fetch("memory_times", NO_TENANT, name.namespace, name.key)
+            is_unchanged = replace(tenantless, tenant_hash=record.tenant_hash) == record
+            if is_unchanged and not here and not self._options.restore_deleted:
+                return "unchanged"
+            is_same_version = tenantless.updated_at == record.updated_at
+            if not (is_same_version or (here and here[0]["created_at"] == row["created_at"])):
+                tenantless = None  # That is another item of this name.
+            elif here and here[0]["updated_at"] != tenantless.updated_at:
+                raise TransferError("It is here with no tenant, and has been written here since.")
 
         value = json.loads(row["value"], parse_int=_as_the_official_store_reads)
         change = rows.change_of(scope.codec, Name.of(labels, name.key), value, row["ttl_minutes"])
@@ -138,8 +150,8 @@ class Import(_Move):
         change.created_at, change.updated_at = row["created_at"], row["updated_at"]
         change.expires_at = row["expires_at"]
         await batch.write(scope, [change])
-        for copy in copies:  # One with no tenant would outlive its tenant's delete.
-            await self._drop(NO_TENANT, name, copy)
+        if tenantless:  # It would outlive its tenant's delete.
+            await self._drop(NO_TENANT, name, tenantless)
         self._new_records.append(record)
         return "copied"
 
@@ -208,7 +220,7 @@ class Export(_Move):
         async def delete_if_gone(name: Name, row: Row, record: Record) -> None:
             tenant = tenants.get(record.tenant_hash)
             if tenant is not None and await database.fetch(
-                "has_memory", tenant, name.namespace, name.key
+                "memory_times", tenant, name.namespace, name.key
             ):
                 return
             named = row["prefix"], row["key"], record.updated_at

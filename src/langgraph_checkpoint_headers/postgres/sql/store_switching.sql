@@ -14,8 +14,8 @@ SET updated_at = excluded.updated_at, expires_at = excluded.expires_at
 DELETE FROM {schema}.shared_memories
 WHERE name_hash = $1::text::uuid AND tenant_hash = $2::text::uuid
 
--- name: has_memory
-SELECT FROM {schema}.memories m
+-- name: memory_times
+SELECT created_at, updated_at FROM {schema}.memories m
 WHERE tenant = $1::text AND namespace = $2::text AND key = $3::text AND {is_alive}
 
 -- name: vectors_between
