@@ -27,7 +27,7 @@ async def copy_out(locked: Locked, official: Official, held: Inventory) -> int:
     for header in checkpoints:
         _check_storable(header)
     # Writes first and ancestors next, so that whatever checkpoint they hold is complete.
-    await _copy_writes(locked, official, slots, held)
+    await _copy_writes(locked, official, slots)
     sent: set[_BlobKey] = set()
     for page in pages(checkpoints, lambda header: header.size, _CHECKPOINTS_PER_PAGE):
         found = listing.load_all(locked.scope, locked.transaction, locked.thread, page)
@@ -47,9 +47,7 @@ def _check_storable(header: Header) -> None:
             )
 
 
-async def _copy_writes(
-    locked: Locked, official: Official, wanted: set[SlotKey], held: Inventory
-) -> None:
+async def _copy_writes(locked: Locked, official: Official, wanted: set[SlotKey]) -> None:
     described: dict[SlotKey, tuple[object, ...]] = {}
     payload = Payload()
 

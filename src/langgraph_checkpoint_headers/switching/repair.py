@@ -144,18 +144,15 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
     """Follow the reminders that a shadow left in the official saver."""
     if not for_us:
         return locked
-    if reminders.asks(for_us, "delete"):
-        locked = await locking.empty(locked)
-        await records.forget(locked.transaction, locked.thread)
-        return locked
-    # The prune may have taken every checkpoint that we have, and what it left is copied next.
-    held = await inventory.take(locked, pair.official)
-    if held.is_orphan and held.theirs:
-        locked = await locking.empty(locked)
-        await records.forget(locked.transaction, locked.thread)
-        return locked
-    await policy.keep_latest(locked)
-    return await locking.lock_or_create(pair.scope, locked.transaction, locked.thread)
+    if not reminders.asks(for_us, "delete"):
+        # The prune may have taken every checkpoint that we have. What it left is then copied next.
+        held = await inventory.take(locked, pair.official)
+        if not (held.is_orphan and held.theirs):
+            await policy.keep_latest(locked)
+            return await locking.lock_or_create(pair.scope, locked.transaction, locked.thread)
+    locked = await locking.empty(locked)
+    await records.forget(locked.transaction, locked.thread)
+    return locked
 
 
 async def _exchange(pair: Pair, locked: Locked) -> Standing:
