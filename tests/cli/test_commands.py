@@ -52,7 +52,8 @@ async def test_maintain_and_prune_have_dry_runs(run, saver, sql):
     for option, left in (("--dry-run", 6), ("", 4)):
         assert as_json(await run(f"prune --idle-for 1w --json {option}"))["checkpoints"] == 2
         assert len(await ids(saver, None)) == left
-    report = as_json(await run("prune busy mistyped --keep 2 --json"), code=1)
+    report = as_json(await run("prune busy busy mistyped --keep 2 --json"), code=1)
+    assert report["threads"] == 1
     assert (report["checkpoints"], report["failed"][0]["thread_id"]) == (1, "mistyped")
 
 
@@ -203,6 +204,12 @@ async def test_demo_runs_to_its_prune_and_cleans_up(run, url, sql):
         ("prune", 2, "--idle-for"),
         ("prune --idle-for 1d --strategy delete", 2, "maintain"),
         ("threads --filter user", 2, "key=text"),
+        ("dump --exclude user", 2, "--exclude takes key=text"),
+        ("dump --exclude team=qa --exclude team=dev", 2, "'team' twice"),
+        ("""threads --filter team=qa --filter '{{"team": 1}}'""", 2, "'team' twice"),
+        ("upgrade --from 0001", 2, "--sql"),
+        ("downgrade base --discard --from 0002", 2, "--sql"),
+        ("verify --serde os:getenv", 2, "--serde"),
         ("threads --after 5", 2, "cursor"),
         ("threads --tenant ''", 2, "needs a name"),
         ("verify --serde absent:key", 2, "absent"),

@@ -76,7 +76,7 @@ def _shared(
 
 
 def command(name: str, *, without: tuple[str, ...] = ()) -> Callable[[_Command], _Command]:
-    """Register a coroutine that takes a `Invocation`, and may return an exit code."""
+    """Register a coroutine that takes an `Invocation`, and may return an exit code."""
 
     def register(function: _Command) -> _Command:
         shared = inspect.signature(_shared).parameters

@@ -50,18 +50,23 @@ def duration_option(help: str) -> Any:
     return typer.Option(parser=duration, metavar="DURATION", help=help)
 
 
-def metadata_filter(given: list[str]) -> dict[str, Any]:
+def metadata_filter(option: str, given: list[str] | None) -> dict[str, Any]:
     """Each is `key=text`, or a JSON object for other types."""
     merged: dict[str, Any] = {}
-    for text in given:
+    for text in given or ():
         key, equals, value = text.partition("=")
         try:
             is_pair = equals and not text.lstrip().startswith("{")
-            merged |= {key: value} if is_pair else msgspec.json.decode(text, type=dict)
+            wanted = {key: value} if is_pair else msgspec.json.decode(text, type=dict)
         except msgspec.DecodeError:
             raise InvalidInputError(
-                f"--filter takes key=text or a JSON object, not {text!r}."
+                f"{option} takes key=text or a JSON object, not {text!r}."
             ) from None
+        for name in wanted.keys() & merged.keys():
+            raise InvalidInputError(
+                f"{option} names {name!r} twice, and takes one value for a key."
+            )
+        merged |= wanted
     return merged
 
 
@@ -77,7 +82,10 @@ def imported(option: str, name: str) -> Any:
 
 def serializer(name: str) -> SerializerProtocol:
     found = imported("--serde", name)
-    found = found() if callable(found) else found
+    try:
+        found = found() if callable(found) else found
+    except Exception as error:
+        raise InvalidInputError(f"The function that --serde names failed: {error!r}.") from None
     if isinstance(found, str | bytes):
         key = found.encode() if isinstance(found, str) else found
         if len(key) not in _AES_KEY_SIZES:

@@ -36,6 +36,7 @@ def upgrade(
         before = await upgrading.upgrade(invocation.saver.scope.database)
         _report(invocation, before, max(before or "", schemas.REVISION))
 
+    _check_start(sql, start)
     if sql:
         _print(schema, write)
     else:
@@ -70,6 +71,7 @@ def downgrade(
     with reporting_errors():
         if discard and revision != "base":
             raise InvalidInputError("--discard goes only with `downgrade base`.")
+    _check_start(sql, start)
     if sql:
         _print(schema, write)
     else:
@@ -115,6 +117,13 @@ async def distribute(invocation: Invocation) -> None:
     is_new = await citus.distribute(invocation.saver.scope.database)
     invocation.output.data({"changed": is_new})
     invocation.output.line(f"The schema {'is now' if is_new else 'was already'} distributed.")
+
+
+def _check_start(sql: bool, start: str | None) -> None:
+    """Whoever forgot --sql wanted a script to review, and not the migration itself."""
+    with reporting_errors():
+        if start is not None and not sql:
+            raise InvalidInputError("--from goes only with --sql.")
 
 
 def _print(name: str, write: Callable[[], list[str]]) -> None:

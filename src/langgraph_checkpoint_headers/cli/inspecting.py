@@ -43,8 +43,8 @@ Graph = Annotated[
 def selection_of(
     status: OfStatus, filter: Filter, exclude: Exclude, idle_for: IdleFor
 ) -> Selection:
-    wanted, unwanted = (arguments.metadata_filter(each or []) for each in (filter, exclude))
-    return Selection(status, wanted, unwanted, idle_for)
+    wanted = arguments.metadata_filter("--filter", filter)
+    return Selection(status, wanted, arguments.metadata_filter("--exclude", exclude), idle_for)
 
 
 def channels_of(graph: Graph) -> Specs | None:

@@ -36,12 +36,12 @@ class Sweep(Generic[T]):
         self.done = 0
         self._failures: list[Failure] = []
         self._invocation, self._job = invocation, job
-        self._thread_ids, self._idle_since = thread_ids, idle_since
+        self._thread_ids, self._idle_since = dict.fromkeys(thread_ids or ()), idle_since
 
     async def results(self, label: str) -> AsyncIterator[T]:
         scope = self._invocation.saver.scope
         await directory.check_tenant_exists(scope)
-        total = len(self._thread_ids or ()) or await locking.count(
+        total = len(self._thread_ids) or await locking.count(
             scope.database, self._invocation.tenant, self._idle_since
         )
         async for thread in tracked(self._threads(scope), label, total):
@@ -57,7 +57,7 @@ class Sweep(Generic[T]):
         return finish(self._invocation, {"threads": self.done, **totals}, self._failures)
 
     async def _threads(self, scope: Scope) -> AsyncIterator[Thread]:
-        for thread_id in self._thread_ids or ():
+        for thread_id in self._thread_ids:
             yield scope.thread(thread_id)
         if not self._thread_ids:
             pages = locking.scan(scope.database, self._invocation.tenant, self._idle_since)
