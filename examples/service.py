@@ -75,7 +75,7 @@ async def claimed(
         if claim.attempt > MOST_ATTEMPTS:
             logging.error("Gave up on thread %r, whose run kills its workers.", thread_id)
         elif claim.attempt > 1 and await saver.aget_thread(thread_id):
-            await graph.ainvoke(None, on(thread_id))
+            await graph.ainvoke(None, on(thread_id), durability="sync")
         yield graph
 
 
@@ -159,7 +159,7 @@ async def send(thread_id: str, text: Annotated[str, Body(embed=True)], saver: Sa
         if thread and thread.interrupts:
             raise HTTPException(409, "A question is waiting. Answer it first.")
         config = on(thread_id) | {"metadata": {} if thread else {"title": text[:60]}}
-        final = await graph.ainvoke({"messages": [HumanMessage(text)]}, config)
+        final = await graph.ainvoke({"messages": [HumanMessage(text)]}, config, durability="sync")
     return final["messages"][-1].text
 
 
@@ -234,5 +234,6 @@ async def decide(
         thread = await saver.aget_thread(thread_id, with_interrupts=True)
         if not thread or all(each.id != question_id for each in thread.interrupts or ()):
             raise HTTPException(409, "That question is not waiting for an answer.")
-        final = await graph.ainvoke(Command(resume={question_id: approved}), on(thread_id))
+        answer = Command(resume={question_id: approved})
+        final = await graph.ainvoke(answer, on(thread_id), durability="sync")
     return final["messages"][-1].text
