@@ -37,6 +37,10 @@ class DamagedDataError(HeaderSaverError):
     """Stored bytes are missing, or do not match their checksum."""
 
 
+class ChecksumError(DamagedDataError):
+    """Damage that is found before anything is decrypted, and so cannot be a wrong key."""
+
+
 class DecodingError(HeaderSaverError):
     """Stored bytes are whole, but this serializer or key cannot read them."""
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..calls import read_reply
 from ..checkpoints import transcripts
-from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
+from ..errors import CheckpointRemovedError, ChecksumError, DamagedDataError, DecodingError
 from ..keys import Address, CheckpointKey
 from ..paging import pages
 from ..postgres.arguments import as_texts
@@ -24,9 +24,6 @@ from . import ancestors
 T = TypeVar("T")
 
 _LINKS_PER_PAGE = 1_000
-# These are found before anything is decrypted. Any other fault comes after a checksum has held, so
-# the bytes are as they were stored, and it is the cipher that made nonsense of them.
-_PROOFS_OF_DAMAGE = ("a blob is missing.", "does not match its checksum.")
 
 
 class Damage:
@@ -142,11 +139,12 @@ async def _failing(read: Callable[[Sequence[T]], Awaitable[None]], items: Sequen
     try:
         await read(items)
         return set()
-    except CheckpointRemovedError:  # A transcript lacks entries.
+    except (ChecksumError, CheckpointRemovedError):  # The second if a transcript lacks entries.
         pass
-    except DamagedDataError as error:
-        if not str(error).endswith(_PROOFS_OF_DAMAGE):
-            raise DecodingError(f"{error} Its checksum holds, so the key is wrong.") from error
+    except (
+        DamagedDataError
+    ) as error:  # The bytes are as stored, so the cipher made nonsense of them.
+        raise DecodingError(f"{error} Its checksum holds, so the key is wrong.") from error
     if len(items) == 1:
         return set(items)
     half = len(items) // 2
