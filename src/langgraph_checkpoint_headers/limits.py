@@ -15,6 +15,8 @@ MAX_METADATA_BYTES = 16 * MIB
 MAX_NAME_BYTES = 65_536
 # Checkpoint ids, transcript ids and tenants stand in B-tree entries as they are.
 MAX_KEY_BYTES = 1_024
+# A time further back than the year 1 is no `datetime`.
+_LONGEST_DURATION = timedelta(days=365_250)
 
 
 def check_text(what: str, text: str, limit: int = MAX_NAME_BYTES) -> bytes:
@@ -52,3 +54,5 @@ def check_duration(what: str, duration: timedelta | None) -> None:
         raise InputTypeError(f"{what} must be a timedelta, such as timedelta(days=30).")
     if duration < timedelta(0):
         raise InvalidInputError(f"{what} cannot be negative.")
+    if duration > _LONGEST_DURATION:
+        raise InvalidInputError(f"{what} cannot be longer than 1,000 years.")

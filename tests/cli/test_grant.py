@@ -102,3 +102,8 @@ def test_grant_to_nobody_or_everybody_is_refused(url, schema):
     missing = command(url, schema, "grant", "no such role")
     assert missing.returncode == 3 and "does not exist" in missing.stderr
     assert command(url, schema, "grant", "public").returncode == 2
+
+
+async def test_role_that_does_not_exist_is_named(url, schema):
+    done = command(url, schema, "grant", "nobody_here")
+    assert done.returncode and "nobody_here" in done.stderr and "migrated" not in done.stderr

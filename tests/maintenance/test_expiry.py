@@ -5,7 +5,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver, MaintenanceReport
+from langgraph_checkpoint_headers import AsyncHeaderSaver, InvalidInputError, MaintenanceReport
 from langgraph_checkpoint_headers.maintenance import expiry, partitions
 from langgraph_checkpoint_headers.postgres.schema import REVISION
 from langgraph_checkpoint_headers.threads import locking
@@ -369,3 +369,9 @@ async def test_no_read_looks_for_its_thread_among_all_of_its_partition(saver, sq
                 "SELECT read($1, $2, 0, NULL, '{}', $3, $4)", key, reader, REVISION, schema
             )
         assert await sql.fetchval(scans) == 0
+
+
+async def test_duration_longer_than_the_calendar_is_refused(saver):
+    with pytest.raises(InvalidInputError, match="ttl cannot be longer"):
+        await saver.amaintain(ttl=timedelta.max)
+    assert (await saver.amaintain(ttl=timedelta(days=365_250))).expired == []

@@ -47,7 +47,6 @@ _MISSING_OBJECT = (
     asyncpg.UndefinedTableError,
     asyncpg.UndefinedColumnError,
     asyncpg.UndefinedFunctionError,
-    asyncpg.UndefinedObjectError,
 )
 # Raised by the function `check_fit`.
 _SCHEMA_DOES_NOT_FIT = "LG001"

@@ -26,7 +26,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 _THREADS_PER_PAGE = 500
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_CURSOR = re.compile(r"(-?\d{1,17})_([0-9a-f]{32})")
+_CURSOR = re.compile(r"(-?\d{1,16})_([0-9a-f]{32})")
 
 
 class ThreadSummary(Struct, frozen=True):
