@@ -572,6 +572,52 @@ async def test_dead_holders_thread_is_abandoned_only_with_work_left(other, die_i
     assert await with_status(other, status) == ["t"]
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize(("dies_in", "status"), [("act", "abandoned"), ("", "interrupted")])
+async def test_worker_that_dies_after_a_subgraph_took_its_answer_is_found(
+    other, die_in, dies_in, status, durability
+):
+    is_stuck = asyncio.Event()
+
+    def build(saver, dies_in=""):
+        async def act(_):
+            if dies_in:
+                is_stuck.set()
+                await asyncio.Event().wait()
+            return {"log": ["acted"]}
+
+        inner = StateGraph(graphs.Log).add_edge(START, "ask")
+        inner.add_sequence(
+            [
+                ("ask", lambda _: {"log": [interrupt("Pay?")]}),
+                ("act", act),
+                ("again", lambda _: {"log": [interrupt("More?")]}),
+            ]
+        )
+        builder = StateGraph(graphs.Log).add_node("inner", inner.compile())
+        return builder.add_edge(START, "inner").compile(checkpointer=saver)
+
+    [question] = (await build(other).ainvoke({"log": []}, thread()))["__interrupt__"]
+    runs = []
+
+    async def answer(saver):
+        given = Command(resume={question.id: "yes"})
+        run = build(saver, dies_in).ainvoke(given, thread(), durability=durability)
+        runs.append(asyncio.create_task(run))
+        await (is_stuck.wait() if dies_in else runs[0])
+        while not (await other.aget_channels(thread(checkpoint_ns="inner"), ["log"]))["log"]:
+            await asyncio.sleep(0.01)
+
+    await die_in(answer)
+    runs[0].cancel()
+    await asyncio.wait(runs)
+    assert await with_status(other, status) == ["t"]
+    async with other.aclaim("t"):
+        [question] = (await build(other).ainvoke(None, thread()))["__interrupt__"]
+        final = await build(other).ainvoke(Command(resume={question.id: "no"}), thread())
+    assert final["log"] == ["yes", "acted", "no"]
+
+
 async def test_recovery_does_not_run_again_a_node_whose_writes_were_stored(other, die_in):
     ran = []
 

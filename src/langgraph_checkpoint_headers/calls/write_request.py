@@ -203,6 +203,7 @@ class WriteRequest:
             head_works=row.head_has_work,
             written=row.written_id,
             halted=row.halted_id,
+            answers=_answers(self._calls) if row.halted_id else None,
             # Before format 4, a checkpoint's sends are its parent's writes.
             must_look_up_status=is_halted or bool(head and head.predates_v4),
             new_metadata=as_json(labels) if self._puts else None,
@@ -298,6 +299,21 @@ class WriteRequest:
                 start, size = self._payload.add(data)
                 rows.append(replace(first, seq=seq, message_id=message_id, start=start, size=size))
         return rows
+
+
+def _answers(calls: list[AnyCall]) -> bool | None:
+    """Whether the calls go on from a question, or stop at one. None if they do neither.
+
+    While a subgraph works on its answer, the root has only its question to show.
+    """
+    for call in reversed(calls):
+        outcome = call.task.outcome if isinstance(call, WritesCall) else 0
+        if outcome & pending_writes.HALTS:
+            if call.key[0] == ROOT_KEY:
+                return False
+        elif call.key[0] != ROOT_KEY or outcome == pending_writes.RESUMED:
+            return True
+    return None
 
 
 def _is_unchanged(put: PutCall, name: str, parent: Cached) -> bool:

@@ -67,6 +67,7 @@ class WriteArguments(Struct, kw_only=True, gc=False):
     head_works: bool
     written: str | None
     halted: str | None
+    answers: bool | None
     must_look_up_status: bool
     new_metadata: str | None
     metadata_is_older: bool

@@ -7,7 +7,8 @@ last_chain, created_at = now() AS is_new, {thread_info} AS info
 
 -- name: status_at_rest
 -- Of a thread that is not running. A claim that has lapsed counts only with work left.
-CASE WHEN claim IS NOT NULL AND status IN ('pending', 'error') THEN 'abandoned' ELSE status END
+CASE WHEN claim IS NOT NULL AND (status IN ('pending', 'error') OR status = 'interrupted' AND is_answered)
+     THEN 'abandoned' ELSE status END
 
 -- name: shown_status
 -- Not for a DELETE or an UPDATE, where Citus allows no now() inside a CASE.

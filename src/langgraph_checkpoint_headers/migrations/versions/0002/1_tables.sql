@@ -20,7 +20,9 @@ ALTER TABLE threads
     ADD recent text,
     -- The token of the caller that has claimed the thread, when that claim lapses, and how many
     -- holders in a row there have been without one of them letting go.
-    ADD claim bigint, ADD claimed_until timestamptz, ADD claim_attempt integer;
+    ADD claim bigint, ADD claimed_until timestamptz, ADD claim_attempt integer,
+    -- Whether a run has gone on with an answer since the last question or error was stored.
+    ADD is_answered boolean;
 
 CREATE INDEX threads_by_claim ON threads (tenant) WHERE claim IS NOT NULL;
 

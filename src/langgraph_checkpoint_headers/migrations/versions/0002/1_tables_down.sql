@@ -10,7 +10,7 @@ ALTER TABLE blobs DROP bases;
 
 ALTER TABLE threads
     DROP last_chain, DROP recent, DROP claim, DROP claimed_until, DROP claim_attempt,
-    ADD writer bigint, ADD head_token bigint, ADD tip_id text COLLATE "C";
+    DROP is_answered, ADD writer bigint, ADD head_token bigint, ADD tip_id text COLLATE "C";
 
 ALTER TABLE threads RENAME token TO epoch;
 

@@ -11,8 +11,9 @@ CREATE OR REPLACE FUNCTION write(
     known_token bigint, held_claim bigint,
     -- What the batch makes of the thread's row. An import brings its own times.
     new_token bigint, new_seq bigint, new_last_chain integer, new_recent text, head text,
-    head_works boolean, written text, halted text, must_look_up_status boolean, new_metadata text,
-    metadata_is_older boolean, are_copies boolean, first_at timestamptz, last_at timestamptz,
+    head_works boolean, written text, halted text, answers boolean, must_look_up_status boolean,
+    new_metadata text, metadata_is_older boolean, are_copies boolean,
+    first_at timestamptz, last_at timestamptz,
     -- The rows as JSON, or null for none. They name their bytes by `start` and `size` in `payload`.
     new_blobs text, new_headers text, new_entries text, new_writes text, payload bytea,
     -- What `check_transcripts` checks, and the stamps of the headers that a second put replaces.
@@ -41,7 +42,7 @@ BEGIN
     UPDATE threads SET
         token = new_token, seq = new_seq, last_chain = new_last_chain, recent = new_recent,
         head_id = head, head_has_work = head_works, written_id = written, halted_id = halted,
-        claim = held_claim,
+        claim = held_claim, is_answered = coalesce(answers, is_answered),
         status = CASE WHEN must_look_up_status THEN status ELSE status_of(false, false, head_works) END,
         is_copy = are_copies AND (is_copy OR seq = 0),
         created_at = least(created_at, first_at),
