@@ -117,3 +117,13 @@ def test_many_small_values_do_not_push_a_large_one_out_of_the_recent():
     thread.last, before = {}, thread.size
     thread.store("log", log + b"more")
     assert thread.size - before < 100
+
+
+def test_base_that_would_cost_a_reader_too_much_gives_way_to_the_next_best():
+    thread, rng = Thread(), random.Random(1)
+    old, shared, more, new = (rng.randbytes(size * 1_000) for size in (100, 40, 260, 20))
+    thread.store("files", old)
+    thread.store("messages", more + old + shared)
+    before = thread.size
+    thread.store("files", old + shared + new)
+    assert thread.size - before < 61_000

@@ -183,6 +183,8 @@ class Planner:
             pieces = self._borrow(pieces, data, sources)
             if shares := _shares(pieces):
                 draft = self._sum_up(pieces, shares, size)
+                if draft.new_bytes + sum([each.cost for each in draft.shares]) > most:
+                    continue
                 best = draft if best is None or draft.weight < best.weight else best
                 if not draft.level and draft.new_bytes < max(size // 8, least):
                     break
