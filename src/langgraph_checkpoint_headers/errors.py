@@ -36,9 +36,10 @@ class DatabaseUnavailableError(DatabaseError):
 class DamagedDataError(HeaderSaverError):
     """Stored bytes are missing, or do not match their checksum."""
 
-
-class ChecksumError(DamagedDataError):
-    """Damage that is found before anything is decrypted, and so cannot be a wrong key."""
+    def __init__(self, message: str = "", *, is_certain: bool = False) -> None:
+        super().__init__(message)
+        self.is_certain = is_certain
+        """Whether it was found before anything was decrypted, and so cannot be a wrong key."""
 
 
 class DecodingError(HeaderSaverError):

@@ -20,7 +20,6 @@ from langgraph_checkpoint_headers import (
     UsageError,
     limits,
 )
-from langgraph_checkpoint_headers.errors import ChecksumError
 from langgraph_checkpoint_headers.keys import Thread
 from tests.support.checkpoints import checkpoint, id_of, ids, listed, on, put, row_counts, values
 from tests.support.graphs import DURABILITIES, echo, log_of, thread, turns
@@ -256,8 +255,7 @@ async def test_cache_stays_under_its_cap(open_saver):
 
 def test_every_exported_error_descends_from_one_base():
     errors = [getattr(package, name) for name in package.__all__ if name.endswith("Error")]
-    # Callers catch a `ChecksumError` as the `DamagedDataError` that it is.
-    assert {*errors, ChecksumError} == {HeaderSaverError, *_descendants(HeaderSaverError)}
+    assert set(errors) == {HeaderSaverError, *_descendants(HeaderSaverError)}
 
 
 def _descendants(kind):

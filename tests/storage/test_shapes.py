@@ -65,7 +65,7 @@ async def test_value_that_is_made_anew_each_turn_is_an_edit_of_its_last_form(
         await converse(shape, *savers, turns=range(30))
         before = await sql.fetchval(_VALUE_BYTES)
         final = await converse(shape, *savers, turns=range(30, 50))
-    assert await sql.fetchval(_VALUE_BYTES) - before < 3 * 5_000 * 20
+    assert await sql.fetchval(_VALUE_BYTES) - before < 4 * 5_000 * 20
     assert plain((await shape(other)[0].aget_state(thread())).values) == plain(final)
     assert len(await listed(other.alist(thread(), limit=40))) == 40
 

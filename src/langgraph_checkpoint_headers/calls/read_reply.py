@@ -78,8 +78,7 @@ class Reading:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if isinstance(error, DamagedDataError | DecodingError):
-            message = f"Cannot read {self.part} of {self.address}: {error}."
-            raise type(error)(message) from error.__cause__
+            error.args = (f"Cannot read {self.part} of {self.address}: {error}.",)
 
 
 def address_of(thread: Thread, header: Header | _HeaderInfo) -> Address:

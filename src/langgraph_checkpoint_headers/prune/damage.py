@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..calls import read_reply
 from ..checkpoints import transcripts
-from ..errors import CheckpointRemovedError, ChecksumError, DamagedDataError, DecodingError
+from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Address, CheckpointKey
 from ..paging import pages
 from ..postgres.arguments import as_texts
@@ -139,12 +139,11 @@ async def _failing(read: Callable[[Sequence[T]], Awaitable[None]], items: Sequen
     try:
         await read(items)
         return set()
-    except (ChecksumError, CheckpointRemovedError):  # The second if a transcript lacks entries.
+    except CheckpointRemovedError:  # A transcript lacks entries.
         pass
-    except (
-        DamagedDataError
-    ) as error:  # The bytes are as stored, so the cipher made nonsense of them.
-        raise DecodingError(f"{error} Its checksum holds, so the key is wrong.") from error
+    except DamagedDataError as error:
+        if not error.is_certain:
+            raise DecodingError(f"{error} Its checksum holds, so the key is wrong.") from error
     if len(items) == 1:
         return set(items)
     half = len(items) // 2

@@ -8,7 +8,7 @@ import zstandard
 from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 
-from ..errors import ChecksumError, DamagedDataError, DecodingError
+from ..errors import DamagedDataError, DecodingError
 from ..limits import MAX_CALL_BYTES
 
 # Part of the storage format: a changed byte makes stored rows unreadable. It holds what every
@@ -143,7 +143,7 @@ def add_checksum(packed: bytes, also: bytes = b"") -> bytes:
 def strip_checksum(stored: bytes, also: bytes = b"") -> bytes:
     packed = stored[4:]
     if crc32(packed, crc32(also)).to_bytes(4) != stored[:4]:
-        raise ChecksumError("a row does not match its checksum")
+        raise DamagedDataError("a row does not match its checksum", is_certain=True)
     return packed
 
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from ..errors import ChecksumError, DamagedDataError, DecodingError
+from ..errors import DamagedDataError, DecodingError
 from . import edits, envelope
 from .edits import Outline
 from .values import MSGPACK, Pointer, Value
@@ -182,7 +182,9 @@ class Group:
                 if place in needed or place in self._rebuilt:
                     continue
                 if place not in self.blobs:
-                    raise LinkError(link) from ChecksumError("a blob is missing")
+                    raise LinkError(link) from DamagedDataError(
+                        "a blob is missing", is_certain=True
+                    )
                 bases = self.blobs[place].base_places
                 needed[place] = place, bases, link
                 to_visit += bases
@@ -197,7 +199,9 @@ class Group:
             checksums[place] = checksum_of(self.blobs[place].data, map(checksums.get, bases))
         for place, link in wanted.items():
             if checksums[place] != link.checksum:
-                raise LinkError(link) from ChecksumError("a blob does not match its checksum")
+                raise LinkError(link) from DamagedDataError(
+                    "a blob does not match its checksum", is_certain=True
+                )
 
     def _unpack(
         self,
