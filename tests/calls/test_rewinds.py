@@ -15,6 +15,8 @@ from langgraph_checkpoint_headers import (
     ThreadConflictError,
 )
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.prune.repair import repair
+from langgraph_checkpoint_headers.threads.verify import verify
 from tests.support.checkpoints import listed, mark_time, pages
 from tests.support.databases import standby_of
 from tests.support.graphs import DURABILITIES, Log, extend, thread
@@ -161,3 +163,24 @@ async def test_put_is_refused_if_only_the_write_that_it_is_rebuilt_from_was_lost
     await graph.ainvoke({"log": []}, thread())
     assert await second_turn(graph, thread(), "sync") is None
     await check_whole(other, Deltas, False, thread(), None)
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+@pytest.mark.parametrize("steps", [1, STEPS])
+async def test_run_that_started_from_nothing_after_a_rewind_is_not_taken_for_damaged(
+    saver, other, sql, durability, steps
+):
+    """LangGraph starts from an empty state if it is given the id of a checkpoint that is gone."""
+    graph = paging(saver, Deltas, False, nothing)
+    await graph.ainvoke({"log": []}, thread())
+    rewind = await mark_time(sql)
+    await graph.ainvoke({"log": []}, thread())
+    lost = (await graph.aget_state(thread())).config
+    await rewind()
+    await graph.ainvoke({"log": []}, lost, durability=durability, interrupt_after=[str(steps - 1)])
+
+    stored, scope = await listed(other.alist(thread())), other.scope
+    assert await verify(scope, scope.thread("t")) == len(stored)
+    assert (await repair(scope, scope.thread("t"), dry_run=False)).removed == 0
+    state = await paging(other, Deltas, False, nothing).aget_state(thread())
+    assert state.values["log"] == pages(steps)

@@ -77,7 +77,7 @@ def serialize_put(
         versions=versions,
         carried=carried,
         unvalued=unvalued,
-        replayed=[name for name in headers.counted_channels(merged) if name in unvalued],
+        replayed=headers.channels_from_parent(fields, merged, objects),
         appends=transcripts.serialize(pointed, new_versions, codec) if pointed else (),
         **_caller(scope, config, after),
     )

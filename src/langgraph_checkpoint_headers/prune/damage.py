@@ -74,9 +74,9 @@ class Damage:
             return False  # Its sends are its parent's writes.
         if header.ns_key not in self._delta_channels:
             return True
-        counted = headers.counted_channels(headers.decode_body(header.body)[1])
+        needed = headers.channels_from_parent(*headers.decode_body(header.body), header.manifest)
         replayed = ancestors.replayed_channels(header, self._delta_channels[header.ns_key])
-        return all(self._can_replay(header, name, name in counted) for name in replayed)
+        return all(self._can_replay(header, name, name in needed) for name in replayed)
 
     def without_lost_values(self) -> Iterator[Header]:
         """The headers that link to such values, without those links."""
@@ -100,7 +100,9 @@ class Damage:
             self._replays[step] = True  # Parent ids can form a loop.
             walked.append(step)
             if self._is_lost(key) or key not in self._headers:
-                answer = not (self._is_lost(key) or needs_every_parent)
+                # A history may begin here, before the channel's first write.
+                is_cut_short = needs_every_parent and channel in headers.versions_of(header)
+                answer = not (self._is_lost(key) or is_cut_short)
                 break
             header = self._headers[key]
             if channel in header.manifest:

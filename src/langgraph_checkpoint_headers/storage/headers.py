@@ -140,3 +140,14 @@ def counted_channels(metadata: Mapping[str, Any]) -> Collection[str]:
     """The `DeltaChannel`s that the metadata names."""
     counters = metadata.get(COUNTERS)
     return counters if isinstance(counters, dict) else ()
+
+
+def channels_from_parent(
+    fields: Mapping[str, Any], metadata: Mapping[str, Any], valued: Collection[str]
+) -> list[str]:
+    """The `DeltaChannel`s that would read short without the checkpoint's parent.
+
+    LangGraph also counts the steps of one that was never written, which has no version.
+    """
+    versions = fields.get("channel_versions") or ()
+    return [name for name in counted_channels(metadata) if name in versions and name not in valued]

@@ -37,7 +37,8 @@ async def _verify(scope: Scope, thread: Thread) -> int:
                     heads[header.ns_key, name] = head
                     await transcripts.read_values(scope, address, _TranscriptRef(name, head))
             stored.add((header.ns_key, header.id))
-            if header.parent_id and headers.counted_channels(headers.decode_body(header.body)[1]):
+            fields, metadata = headers.decode_body(header.body)
+            if header.parent_id and headers.channels_from_parent(fields, metadata, header.manifest):
                 needed[header.ns_key, header.parent_id] = address
             count += header.serves is None
     for key in needed.keys() - stored:
