@@ -10,6 +10,8 @@ from langgraph.checkpoint.base.id import uuid6
 RUNTIME = "__pregel_runtime"
 # In `configurable`, for whatever a node calls.
 TASK_ID = "__pregel_task_id"
+# How the path of a functional `@task` begins. The node that called it repeats its question.
+CALLED_TASK = "~__pregel_push, ~"
 # In metadata: the `DeltaChannel`s that a checkpoint has no value for.
 COUNTERS = "counters_since_delta_snapshot"
 # The keys of metadata that LangGraph sets anew at every step. They are no labels of a thread.

@@ -75,9 +75,7 @@ class Address(Struct, frozen=True, gc=False):
         if RUNTIME in given:
             thread.check_writable()  # At the run's first read, so that no node starts.
         namespace = given.get("checkpoint_ns") or ""
-        checkpoint_id = given.get("checkpoint_id")
-        checkpoint_id = check_checkpoint_id(checkpoint_id) if checkpoint_id else None
-        return cls(thread, namespace, namespace_key(namespace), checkpoint_id)
+        return cls(thread, namespace, namespace_key(namespace), checkpoint_id_of(config))
 
     def __str__(self) -> str:
         namespace = f", namespace {self.namespace!r}" if self.namespace else ""

@@ -32,10 +32,11 @@ SELECT (SELECT sum(octet_length(data)) FROM blobs) + (SELECT sum(octet_length(da
 """
 
 
-async def converse(shape, *savers, turns=range(TURNS)):
+async def converse(shape, *savers, turns=range(TURNS), durability="async"):
     workers = [shape(saver) for saver in savers]
     for turn in turns:
-        final = await workers[turn % len(workers)][1](turn, thread())
+        config = {"configurable": {"thread_id": "t", "__pregel_durability": durability}}
+        final = await workers[turn % len(workers)][1](turn, config)
     return final
 
 
@@ -88,7 +89,8 @@ async def test_recent_value_that_is_pruned_or_damaged_keeps_no_turn_from_being_s
 
 @EVERY_SHAPE
 async def test_import_is_as_compact_as_a_live_run(saver, other, old, old_url, sql, shape):
-    await converse(shape, saver)
+    # With puts in the background, timing would decide in which turn edits are summed up.
+    await converse(shape, saver, durability="sync")
     live = await sql.fetchval(_VALUE_BYTES)
     await saver.adelete_thread("t")
     await converse(shape, old)

@@ -8,6 +8,7 @@ from typing import Any
 from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec.structs import replace
 
+from .. import conventions
 from ..calls.read_reply import Reading, ReadReply
 from ..calls.scope import Scope
 from ..errors import DamagedDataError
@@ -17,8 +18,6 @@ from ..storage import pending_writes
 from ..storage.pending_writes import TaskWrites
 
 _PART = "the interrupts"
-# How the path of a functional `@task` begins. The node that called it repeats its question.
-_CALLED_TASK = "~__pregel_push, ~"
 
 
 async def waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
@@ -41,7 +40,7 @@ async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[A
         address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
         with Reading(address, _PART):
             task = pending_writes.unseal(data, codec.cipher)
-        if task.task_path.startswith(_CALLED_TASK):
+        if task.task_path.startswith(conventions.CALLED_TASK):
             continue
         task = replace(task, slots=[slot for slot in task.slots if slot.channel == INTERRUPT])
         asked[address].append((group_id, task))
