@@ -108,6 +108,23 @@ async def test_downgrade_gives_back_the_released_schema(url, empty_schema, conne
     released.chat(url, empty_schema, turns=1, first=2)
 
 
+@pytest.mark.parametrize(
+    "rewrite",
+    [lambda saver: saver.aprune(["t"], keep=5), lambda saver: saver.acopy_thread("t", "copy")],
+    ids=["prune", "copy"],
+)
+async def test_downgrade_is_refused_once_rows_of_the_release_were_written_again(
+    url, empty_schema, rewrite
+):
+    released.command(url, empty_schema, "upgrade")
+    released.chat(url, empty_schema, turns=2)
+    async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
+        await saver.setup()
+        await rewrite(saver)
+    refused = command(url, empty_schema, "downgrade", "0001")
+    assert refused.returncode == 3 and "could not read" in refused.stderr
+
+
 async def test_upgrade_rewrites_no_table(url, empty_schema, connection):
     released.command(url, empty_schema, "upgrade")
     files = """SELECT relname, relfilenode FROM pg_class

@@ -12,9 +12,9 @@ from ..errors import DamagedDataError, DecodingError
 from ..keys import ROOT_KEY, Address, CheckpointKey, Thread
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable, Row
-from ..storage import envelope, pending_writes
+from ..storage import pending_writes
 from ..storage.groups import Blob, Group, Held, Link, LinkError
-from ..storage.headers import Header, decode_manifest
+from ..storage.headers import Header, unseal
 from ..storage.pending_writes import TaskWrites
 from .thread_row import ThreadRow
 
@@ -91,10 +91,10 @@ def decode_header(thread: Thread, info: str, stored: bytes) -> Header:
 
 def _open_header(thread: Thread, info: _HeaderInfo, stored: bytes) -> Header:
     with Reading(address_of(thread, info), "the header"):
-        body = envelope.unseal(stored, None, info.manifest.encode())
+        manifest, body = unseal(info.manifest, stored)
     return Header(
         info.namespace, info.ns_key, info.id, info.parent_id, info.stamp, info.group_id,
-        decode_manifest(info.manifest), info.serves, body, info.created_at,
+        manifest, info.serves, body, info.created_at,
     )  # fmt: skip
 
 

@@ -100,7 +100,7 @@ async def _trim_writes(
 
 async def _trim_groups(
     locked: Locked, known: dict[CheckpointKey, Header], survivors: list[Header]
-) -> tuple[int, int | None]:
+) -> tuple[int, int]:
     """Move what stays out of every group that holds more, and drop those groups.
 
     Each blob was made for a header or a pending write that links to it. So a group that has more
@@ -123,7 +123,7 @@ async def _trim_groups(
     }
 
     changed = (h for h in survivors if h.group_id not in stale and h != known[h.ns_key, h.id])
-    await rewrite.replace_headers(locked, changed)
+    freed = await rewrite.replace_headers(locked, changed)
     regrouping = rewrite.Regrouping(locked)
     if stale:
         rows = rewrite.linked_writes_of(locked, groups=stale)
@@ -131,7 +131,7 @@ async def _trim_groups(
         await regrouping.move((each for each in survivors if each.group_id in stale), writes)
     staying = as_texts([regrouping.group_id, *linked.keys() - stale])
     [[deleted]] = await locked.fetch("delete_other_groups", staying)
-    return int(deleted) - regrouping.added_bytes, regrouping.last_chain if stale else None
+    return freed + int(deleted) - regrouping.added_bytes, regrouping.last_chain
 
 
 async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:

@@ -73,6 +73,13 @@ def may_share(old: bytes, new: bytes) -> bool:
     return False
 
 
+def may_extend(old: bytes, new: bytes) -> bool:
+    """Whether the end of the shorter one stands at about the same place in the longer one."""
+    shorter, longer = (old, new) if len(old) < len(new) else (new, old)
+    end = len(shorter)
+    return longer.find(shorter[-_STRETCH:], max(end - 2 * _STRETCH, 0), end + _STRETCH) >= 0
+
+
 def find_copies(source: bytes, new: bytes, start: int, stop: int, least: int) -> list[Copy]:
     """Find runs of `least` bytes or more that `new[start:stop]` repeats from `source`.
 

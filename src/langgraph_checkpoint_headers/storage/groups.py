@@ -5,6 +5,7 @@ group, and a base is always older than its edit. `planning` makes blobs, and thi
 """
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from zlib import crc32
 
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -21,10 +22,12 @@ Place = tuple[int, int]
 
 # To fetch and unpack one more blob takes about as long as this many more bytes would.
 BLOB_COST = 256
+# The values that need no blob, by their size: no bytes, as for None, and msgpack's empty list.
+BLOBLESS = b"", b"\x90"
 
 
 class Link(Struct, frozen=True, array_like=True, gc=False):
-    """Where a value is stored. A value with no bytes, such as None, has length 0 and no blob."""
+    """Where a value is stored. One that is `BLOBLESS` has length 0."""
 
     chain: int
     length: int
@@ -107,10 +110,6 @@ class Blob(Struct, array_like=True, gc=False):
         return numbers_as_places(self.bases) if self.bases else ()
 
 
-# A blob that has to be unpacked, its bases, and the link that needs it.
-_Needed = tuple[Place, Sequence[Place], Link]
-
-
 class LinkError(Exception):
     """Says which of the links that were asked for could not be rebuilt. Its cause says why."""
 
@@ -118,10 +117,10 @@ class LinkError(Exception):
         self.link = link
 
 
-def checksum_of(stored: bytes, base_checksums: Iterable[int | None]) -> int:
+def checksum_of(stored: bytes, bases: Iterable["Recipe | _Step"]) -> int:
     seed = 0
-    for checksum in base_checksums:
-        seed ^= checksum or 0
+    for base in bases:
+        seed ^= base.checksum
     return crc32(stored, seed)
 
 
@@ -134,6 +133,55 @@ def numbers_as_places(numbers: Sequence[int]) -> list[Place]:
     return [*zip(each, each)]  # noqa: B905 - a keyword doubles the time, and reads make many calls
 
 
+class _Step(Struct, eq=False):
+    """One blob on the way to some values."""
+
+    place: Place
+    link: Link
+    """One of the links that need it."""
+    is_wanted: bool = False
+    """Whether that link names this very blob."""
+    stored: bytes = b""
+    bases: list["_Step"] = []
+    uses: int = 0
+    """How many of the steps that are still to come have it as a base."""
+    checksum: int = 0
+    value: bytes | bytearray = b""
+    recipe: Recipe | None = None
+
+    def check(self) -> None:
+        self.checksum = checksum_of(self.stored, self.bases)
+        if self.is_wanted and self.checksum != self.link.checksum:
+            raise LinkError(self.link) from _damage("a blob does not match its checksum")
+
+    def unpack(self, cipher: CipherProtocol | None) -> None:
+        data, bases = envelope.unpack(self.stored, cipher), self.bases
+        value: bytes | bytearray = data
+        if bases:
+            sources, recipes = [], []
+            for base in bases:
+                assert base.recipe is not None, "A base is older than its edit."
+                sources.append(base.value)
+                recipes.append(base.recipe)
+                base.uses -= 1
+                if not base.uses and not base.is_wanted:
+                    base.value = b""
+            # A value that no other edit needs is edited in place, and so never copied.
+            value = sources[0]
+            if bases[0].uses or type(value) is not bytearray:
+                value = bytearray(value)
+            level, splices = edits.decode(data, has_level=self.place[1] == 1)
+            outline = edits.apply(value, splices, sources)
+            self.recipe = Recipe.of_edit(self.place, len(value), data, recipes, outline, level)
+            self.recipe.checksum = self.checksum
+        else:
+            self.recipe = Recipe(self.place, len(data), BLOB_COST + len(data), self.checksum)
+        if self.is_wanted and len(value) != self.link.size:
+            raise DamagedDataError("a value was rebuilt to the wrong size")
+        self.value = bytes(value) if self.is_wanted else value
+        self.bases = []
+
+
 class Group:
     """The blobs of one group that a read fetched."""
 
@@ -141,92 +189,49 @@ class Group:
         self.id = group_id
         self.blobs: dict[Place, Blob] = {}
         self._cipher = cipher
-        self._recipes: dict[Place, Recipe] = {}
-        self._checksums: dict[Place, int] = {}
-        self._rebuilt: dict[Place, bytes] = {}
+        self._rebuilt: dict[Place, _Step] = {}
 
     def bytes_of(self, link: Link) -> bytes:
         """For a link that has been rebuilt, or that has no blob."""
-        return self._rebuilt[link.place] if link.length else b""
+        return bytes(self._rebuilt[link.place].value) if link.length else BLOBLESS[link.size]
 
     def hold(self, link: Link) -> Held:
         value = Value(link.tag, self.bytes_of(link), link.is_snapshot, link.pointer)
-        return Held(self.id, link, value, self._recipes.get(link.place))
+        return Held(self.id, link, value, self._rebuilt[link.place].recipe if link.length else None)
 
     def rebuild(self, links: Iterable[Link]) -> None:
         """Unpack each blob once for all the links. Raises `LinkError`."""
-        wanted = {link.place: link for link in links if link.length}
-        needed, uses = self._find_bases(wanted)
-        self._check(needed, wanted)
-        # A value that only one more edit needs is edited in place, and so never copied.
-        at_hand: dict[Place, bytes | bytearray] = {**self._rebuilt}
-        for place, bases, link in needed:
+        steps = self._find_steps(links)
+        for step in steps:  # All are checked first, so that damage is never taken for a wrong key.
+            step.check()
+        for step in steps:
             try:
-                value = self._unpack(place, bases, at_hand, uses)
-                if place in wanted:
-                    if len(value) != wanted[place].size:
-                        raise DamagedDataError("a value was rebuilt to the wrong size")
-                    self._rebuilt[place] = bytes(value)
+                step.unpack(self._cipher)
             except (DamagedDataError, DecodingError) as error:
-                raise LinkError(link) from error
-            if place in uses:
-                at_hand[place] = value
+                raise LinkError(step.link) from error
+            if step.is_wanted:
+                self._rebuilt[step.place] = step
 
-    def _find_bases(self, wanted: dict[Place, Link]) -> tuple[list[_Needed], dict[Place, int]]:
-        """The blobs to unpack, bases first, and how many of them each one is a base of."""
-        needed: dict[Place, _Needed] = {}
-        uses: dict[Place, int] = {}
-        for link in wanted.values():
-            to_visit = [link.place]
-            for place in to_visit:
-                if place in needed or place in self._rebuilt:
-                    continue
-                if place not in self.blobs:
-                    raise LinkError(link) from DamagedDataError(
-                        "a blob is missing", is_certain=True
-                    )
-                bases = self.blobs[place].base_places
-                needed[place] = place, bases, link
-                to_visit += bases
-                for base in bases:
-                    uses[base] = uses.get(base, 0) + 1
-        return sorted(needed.values()), uses  # Blobs are numbered as they are made.
+    def _find_steps(self, links: Iterable[Link]) -> list[_Step]:
+        """The blobs to unpack, bases first."""
+        new = {}
+        for link in links:
+            done = self._rebuilt.get(link.place)
+            if link.length and (done is None or done.checksum != link.checksum):
+                new[link.place] = _Step(link.place, link, is_wanted=True)
+        steps = [*new.values()]
+        for step in steps:
+            if (blob := self.blobs.get(step.place)) is None:
+                raise LinkError(step.link) from _damage("a blob is missing")
+            step.stored = blob.data
+            for place in blob.base_places:
+                if (base := new.get(place) or self._rebuilt.get(place)) is None:
+                    base = new[place] = _Step(place, step.link)
+                    steps.append(base)
+                base.uses += 1
+                step.bases.append(base)
+        return sorted(steps, key=attrgetter("place"))  # Blobs are numbered as they are made.
 
-    def _check(self, needed: list[_Needed], wanted: dict[Place, Link]) -> None:
-        """Comes before any unpacking, so that damage is never taken for a wrong key."""
-        checksums = self._checksums
-        for place, bases, _ in needed:
-            checksums[place] = checksum_of(self.blobs[place].data, map(checksums.get, bases))
-        for place, link in wanted.items():
-            if checksums[place] != link.checksum:
-                raise LinkError(link) from DamagedDataError(
-                    "a blob does not match its checksum", is_certain=True
-                )
 
-    def _unpack(
-        self,
-        place: Place,
-        bases: Sequence[Place],
-        at_hand: dict[Place, bytes | bytearray],
-        uses: dict[Place, int],
-    ) -> bytes | bytearray:
-        data, checksum = (
-            envelope.unpack(self.blobs[place].data, self._cipher),
-            self._checksums[place],
-        )
-        if not bases:
-            self._recipes[place] = Recipe(place, len(data), BLOB_COST + len(data), checksum)
-            return data
-        sources, recipes = [], []
-        for base in bases:
-            uses[base] -= 1
-            sources.append(at_hand[base] if uses[base] else at_hand.pop(base))
-            recipes.append(self._recipes[base])
-        value = sources[0]
-        if uses[bases[0]] or type(value) is not bytearray:
-            value = bytearray(value)
-        level, splices = edits.decode(data, has_level=place[1] == 1)
-        outline = edits.apply(value, splices, sources)
-        recipe = Recipe.of_edit(place, len(value), data, recipes, outline, level)
-        self._recipes[place], recipe.checksum = recipe, checksum
-        return value
+def _damage(what: str) -> DamagedDataError:
+    return DamagedDataError(what, is_certain=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import ormsgpack
+from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
 from ..conventions import COUNTERS, STUB_STEP, TRIGGERS
@@ -23,10 +24,11 @@ EXTRAS = "__checkpoint_extras__"
 METADATA_WRITES = "__metadata_writes__"
 
 _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
+_LANGGRAPHS_OWN = ("branch:to:", TASKS)
 _BIG_INT, _OBJECT = 1, 2
 _EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
-decode_manifest = msgspec.json.Decoder(dict[str, Link]).decode
+_decode_manifest = msgspec.json.Decoder(dict[str, Link]).decode
 
 
 class Header(Struct, frozen=True, gc=False):
@@ -59,9 +61,30 @@ class Header(Struct, frozen=True, gc=False):
 
 
 def seal(header: Header) -> tuple[str, bytes]:
-    """Return its manifest and body as they are stored. One checksum covers both."""
-    manifest = msgspec.json.encode({name: link.fields for name, link in header.manifest.items()})
-    return manifest.decode(), envelope.add_checksum(envelope.pack(header.body, None), manifest)
+    """Return its manifest and body as they are stored. One checksum covers both.
+
+    SQL has no use for the links of LangGraph's own channels that name no blob. So they go in front
+    of the body, where they are compressed against the same names in its versions.
+    """
+    listed, blobless = {}, {}
+    for name, link in header.manifest.items():
+        if link.length or not name.startswith(_LANGGRAPHS_OWN):
+            listed[name] = link.fields
+        else:
+            blobless[name] = link.fields
+    manifest, front = msgspec.json.encode(listed), msgspec.json.encode(blobless) + b"\n"
+    packed = envelope.pack(front + header.body if blobless else header.body, None, is_row=True)
+    return manifest.decode(), envelope.add_checksum(packed, manifest)
+
+
+def unseal(manifest: str, stored: bytes) -> tuple[dict[str, Link], bytes]:
+    """The inverse of `seal`."""
+    body = envelope.unseal(stored, None, manifest.encode())
+    links = _decode_manifest(manifest)
+    if body.startswith(b"{"):
+        blobless, _, body = body.partition(b"\n")
+        links |= _decode_manifest(blobless)
+    return links, body
 
 
 def versions_of(header: Header) -> Mapping[str, Any]:

@@ -97,7 +97,9 @@ def seal(writes: TaskWrites, cipher: CipherProtocol | None) -> bytes:
         for s in writes.slots
     ]
     described = writes.namespace, writes.task_id, writes.task_path, slots
-    return envelope.seal(msgspec.msgpack.encode(described), cipher)
+    return envelope.add_checksum(
+        envelope.pack(msgspec.msgpack.encode(described), cipher, is_row=True)
+    )
 
 
 def unseal(stored: bytes, cipher: CipherProtocol | None) -> TaskWrites:

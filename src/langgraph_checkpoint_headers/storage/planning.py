@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from . import edits, envelope
 from .edits import Outline, Splice
-from .groups import BLOB_COST, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
+from .groups import BLOB_COST, BLOBLESS, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
 from .pending_writes import TaskWrites
 from .values import Value
 
@@ -25,6 +25,8 @@ _Piece = tuple[Recipe | None, int, int]
 WORTH_EDITING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
+# A small value is read so quickly that a few edits would double the time, so its streaks are short.
+_SHORTEST_STREAK, _BYTES_PER_EDIT = 3, 8_192
 # An edit that sums up others repeats their bytes, but for runs of this length in other blobs.
 _WORTH_KEEPING_APART = 16_384
 _RECENT_VALUES, _SURE_TO_STAY = 12, 8
@@ -53,13 +55,9 @@ class _Draft(Struct):
     shares: dict[Recipe, int]
     level: int
     new_bytes: int
-    repeated_bytes: int
-    """Those of the new bytes that only a sum-up has made new."""
-
-    @property
-    def weight(self) -> int:
-        """A sum-up is due some time anyway, while any other new bytes make the next one larger."""
-        return 4 * self.new_bytes - 3 * self.repeated_bytes
+    weight: int
+    """What it adds and costs a reader before any sum-up, which is due some time anyway. So a base
+    that has had its sum-up wins, and an older one that would only put it off does not."""
 
 
 class Planner:
@@ -90,8 +88,8 @@ class Planner:
     ) -> Held:
         """`nearby` are values that it may resemble, besides the recent ones."""
         size = len(value.data)
-        if not size:
-            return Held(group_id, _link(value, Recipe((0, 0), 0, 0)), value)
+        if value.data in BLOBLESS:
+            return Held(group_id, _link(value, Recipe((0, 0), size, 0)), value)
         is_large = size >= WORTH_EDITING
         candidates = (*self.recent, *nearby) if is_large else nearby
         for _, held in candidates:
@@ -122,8 +120,10 @@ class Planner:
                 and (other.recipe is bases[0] or abs(other.link.size - size) < near)
             ]
             # A step's put can come a few writes late, and should still find its own.
-            for each in alike[2 * is_write :]:
-                others.remove(each)
+            spared = [each for each in alike if is_write or each[1].link.size > size][:2]
+            for each in alike:
+                if each not in spared:
+                    others.remove(each)
         if len(others) >= _RECENT_VALUES:
             # The smallest of the older ones goes, or many tools' results would push a state out.
             others.remove(min(others[_SURE_TO_STAY:], key=lambda each: each[1].link.size))
@@ -150,7 +150,7 @@ class Planner:
             recipe, value = held.recipe, held.value
             assert recipe is not None and value is not None
             stored = envelope.pack(data, self._cipher)
-            recipe.checksum = checksum_of(stored, [base.checksum for base in recipe.bases])
+            recipe.checksum = checksum_of(stored, recipe.bases)
             held.link = _link(value, recipe)
             bases = places_as_numbers(base.place for base in recipe.bases)
             blobs.append(Blob(held.group_id, recipe.place[0], 0, bases or None, stored))
@@ -178,6 +178,10 @@ class Planner:
         likely = [*sorted(namesakes, key=distance)[:3], *others[:1]]
         likely += sorted(others[1:], key=distance)[:1]
         best = None
+        if len(likely) > 1:
+            likely.sort(
+                key=lambda each: (not edits.may_extend(sources[each], data), distance(each))
+            )
         for base in _alike(likely, sources, data):
             pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
             pieces = self._borrow(pieces, data, sources)
@@ -225,18 +229,19 @@ class Planner:
         So the edits that a reader replays, and the times that a byte is stored, both grow only
         with the logarithm of a value's history.
         """
-        base, level, shared = max(shares, key=shares.__getitem__), 0, sum(shares.values())
-        while base.bases and base.level == level and base.streak + 1 >= self.tuning.streak:
+        base, level = max(shares, key=shares.__getitem__), 0
+        weight = 4 * (size - sum(shares.values())) + sum([each.cost for each in shares])
+        streak = min(self.tuning.streak, _SHORTEST_STREAK + size // _BYTES_PER_EDIT)
+        while base.bases and base.level == level and base.streak + 1 >= streak:
             while base.bases and base.level == level:
                 pieces, base = _expand(pieces, base), base.bases[0]
-            level += 1
+            level, streak = level + 1, self.tuning.streak
         if level:
             for number, (source, start, stop) in enumerate(pieces):
                 if source is not base and stop - start < _WORTH_KEEPING_APART:
                     pieces[number] = None, start, stop
             shares = _shares(pieces)
-        still_shared = sum(shares.values())
-        return _Draft(pieces, shares, level, size - still_shared, shared - still_shared)
+        return _Draft(pieces, shares, level, size - sum(shares.values()), weight)
 
 
 def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> Iterator[Recipe]:

@@ -90,7 +90,7 @@ async def _fill(duplicate: Locked, original: Locked, new: Labels, removed: list[
         await rewrite.replace_headers(duplicate, map(relabel, found))
     inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
     await duplicate.transaction.fetch("inherit_thread", duplicate.thread.key, *inherited)
-    await duplicate.refresh(ends_runs=True, last_chain=original.row["last_chain"])
+    await duplicate.refresh(ends_runs=True, last_chain=original.chains_taken)
 
 
 async def _label(duplicate: Locked, labels: Labels, new: Labels, removed: list[str]) -> None:

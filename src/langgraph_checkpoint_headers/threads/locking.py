@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from .. import telemetry
 from ..calls.cache import Cache
+from ..calls.read_reply import decode_thread
 from ..calls.scope import Scope
 from ..calls.serialized import AnyCall
 from ..calls.writer import Writer
@@ -53,6 +54,11 @@ class Locked(Struct, frozen=True):
     transaction: Transaction
     thread: Thread
     row: Row
+
+    @property
+    def chains_taken(self) -> int:
+        """As it was when the thread was locked."""
+        return decode_thread(self.row["info"]).chains_taken
 
     async def fetch(self, name: str, *args: object) -> list[Row]:
         return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)

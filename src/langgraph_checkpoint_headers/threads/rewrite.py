@@ -132,7 +132,9 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
     return freed
 
 
-async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
+async def replace_headers(locked: Locked, changed: Iterable[Header]) -> int:
+    """Return how many bytes that freed."""
+    freed = 0
     for page in pages(changed, lambda header: len(header.body), _ROWS_PER_PAGE):
         payload = Payload()
         described = {}
@@ -148,7 +150,11 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> None:
                 "size": size,
             }
         ns_keys = as_texts(header.ns_key for header in page)
-        await locked.fetch("replace_headers", as_json(described), payload.joined(), ns_keys)
+        [[old_bytes]] = await locked.fetch(
+            "replace_headers", as_json(described), payload.joined(), ns_keys
+        )
+        freed += old_bytes - payload.size
+    return freed
 
 
 class Regrouping:
@@ -167,9 +173,7 @@ class Regrouping:
         self.group_id = random_token()
         self.added_bytes = 0
         self._locked, self._change, self._change_writes = locked, change, change_writes
-        self._planner = Planner(
-            locked.scope.codec.cipher, read_reply.decode_thread(locked.row["info"]).chains_taken
-        )
+        self._planner = Planner(locked.scope.codec.cipher, locked.chains_taken)
         self._last: dict[str, dict[str, Held]] = {}
         self._headers: list[tuple[Header, dict[str, Held]]] = []
         self._writes: list[tuple[StoredWrites, dict[int, Held]]] = []
@@ -239,7 +243,7 @@ class Regrouping:
             )
             for header, channels in self._headers
         ]
-        await replace_headers(self._locked, moved)
+        self.added_bytes -= await replace_headers(self._locked, moved)
         rows = [
             replace(row, writes=row.writes.with_links({n: held.link for n, held in linked.items()}))
             for row, linked in self._writes

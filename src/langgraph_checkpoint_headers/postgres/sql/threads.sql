@@ -1,6 +1,6 @@
 -- name: locked_columns
 partition_key, generation, seq, updated_at, is_copy, metadata::text, trimmed_channels,
-last_chain, created_at = now() AS is_new, {thread_info} AS info
+created_at = now() AS is_new, {thread_info} AS info
 
 -- name: is_running
 (claim IS NOT NULL AND claimed_until > now())

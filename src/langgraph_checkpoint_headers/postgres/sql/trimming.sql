@@ -79,13 +79,19 @@ UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, group_id, pla
         places integer[], start integer, size integer))
 WHERE {of_thread} AND $3::text::jsonb->call_id::text->>'slots' <> '0'
 
+-- name: being_replaced
+{of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
+
 -- name: replace_headers
--- $3 maps each header's stamp to its new columns, and $4 holds the bodies.
-UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
-    SELECT parent_id, group_id, manifest::json, serves, substr($4::bytea, start, size)
-    FROM jsonb_to_record($3::text::jsonb->stamp::text) AS given (
-        parent_id text, group_id bigint, manifest text, serves text[], start integer, size integer))
-WHERE {of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
+-- $3 maps each header's stamp to its new columns, and $4 holds the bodies. Returns the old ones' size.
+WITH replaced AS (
+    UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
+        SELECT parent_id, group_id, manifest::json, serves, substr($4::bytea, start, size)
+        FROM jsonb_to_record($3::text::jsonb->stamp::text) AS given (
+            parent_id text, group_id bigint, manifest text, serves text[], start integer, size integer))
+    WHERE {being_replaced}
+)
+SELECT coalesce(sum(octet_length(body)), 0) FROM {schema}.headers WHERE {being_replaced}
 
 -- name: unlist_metadata_writes
 UPDATE {schema}.headers SET metadata = metadata - 'writes' WHERE {of_thread} AND metadata ? 'writes'

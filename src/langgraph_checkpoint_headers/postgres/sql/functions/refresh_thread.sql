@@ -1,6 +1,7 @@
 -- Bring a locked thread's row up to date, after its rows were changed by other means than `write`.
 -- With `ends_runs`, the runs under way on it are refused from now on. `trimmed` is null, or if
--- history was removed the DeltaChannels that were seen in it.
+-- history was removed the DeltaChannels that were seen in it. Whoever has written rows anew gives
+-- `newest_chain`, which also tells a downgrade that revision 0001 could no longer read them.
 CREATE OR REPLACE FUNCTION refresh_thread(
     key uuid, part bigint, ends_runs boolean, trimmed text[], newest_chain integer
 )
