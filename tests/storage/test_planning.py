@@ -20,10 +20,11 @@ class Thread:
         self.cipher, self.planner = cipher, Planner(cipher, 0)
         self.blobs, self.last = {}, {}
 
-    def store(self, name, data):
-        held = self.planner.store(1, name, Value("bytes", data), [*self.last.items()])
+    def store(self, name, data, **options):
+        held = self.planner.store(1, name, Value("bytes", data), [*self.last.items()], **options)
         self.blobs |= {(blob.chain, 1): blob for blob in self.planner.pack()}
-        self.last[name] = held
+        if not options:
+            self.last[name] = held
         return held.link
 
     def read(self, *links):
@@ -57,6 +58,7 @@ def test_any_value_made_from_earlier_ones_is_rebuilt(cipher, seed):
             last[:at] + new + last[at:],
             last[at:],
             last + other,
+            b"".join(sorted(last[at : at + 700] for at in range(0, len(last), 700))),
         ]
         made.append(
             rng.choice([*choices, other, other * 3, new, b"<" + last + b">", b""])[:200_000]
@@ -90,6 +92,38 @@ def test_value_that_repeats_another_many_times_costs_next_to_nothing():
     sends = b"".join(b"send %d" % number + document for number in range(10))
     assert thread.read(thread.store("tasks", sends))[0].value.data == sends
     assert thread.size < 3_001_000
+
+
+@CIPHERS
+def test_list_that_is_shuffled_at_each_step_stores_its_items_only_a_few_times(cipher):
+    thread, rng, items = Thread(cipher), random.Random(1), []
+    for _ in range(120):
+        items.append(rng.randbytes(3_000))
+        rng.shuffle(items)
+        link = thread.store("results", b"".join(items))
+        assert thread.read(link)[0].value.data == b"".join(items)
+        assert len(thread.blobs_of(link.place)) < 30
+    assert thread.size < 6 * 3_000 * 120
+
+
+def test_puts_that_come_after_later_writes_are_still_edits_of_the_nearest():
+    thread, rng = Thread(), random.Random(1)
+    first, second, third = (rng.randbytes(3_000) for _ in range(3))
+    log = rng.randbytes(100_000)
+    thread.store("log", log)
+    thread.store("log", log + first + second, is_write=True)
+    thread.store("log", log + first)
+    thread.store("log", log + first + second + third, is_write=True)
+    thread.store("log", log + first + second)
+    thread.store("log", log + first + second + third)
+    assert thread.size < 100_000 + 3.1 * 3_000
+
+
+def test_short_list_is_rebuilt_from_few_blobs():
+    thread = Thread()
+    for count in range(1, 25):
+        link = thread.store("log", b"".join(PAGES[:count]))
+        assert len(thread.blobs_of(link.place)) < 13
 
 
 def test_small_value_is_no_edit_of_a_large_one():

@@ -25,6 +25,7 @@ _SHORTEST_RUN = 48
 # Bounds the search, and the splices of one edit, for values that changed everywhere.
 _MAX_SEARCHES = 512
 _MAX_MISSES = 8
+_MAX_INDEXED, _MAX_MOVES = 16_384, 2_048
 _FEW_SPLICES = 8
 _STRETCH = 256
 _PROBE_POSITIONS = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 15 / 16)
@@ -94,11 +95,7 @@ def find_copies(source: bytes, new: bytes, start: int, stop: int, least: int) ->
         for start, stop in regions:
             after, misses = start, 0
             while misses < _MAX_MISSES and (found := new.find(probe, after, stop)) >= 0:
-                back = _shared_length(
-                    source, at, view, found, min(at, found - start), backwards=True
-                )
-                room = min(len(source) - at, stop - found)
-                on = _shared_length(source, at, view, found, room, backwards=False)
+                back, on = _run_around(source, at, view, found, start, stop)
                 after = found + on
                 if back + on < least:
                     misses += 1
@@ -109,6 +106,30 @@ def find_copies(source: bytes, new: bytes, start: int, stop: int, least: int) ->
             left.append((start, stop))
         regions = [(start, stop) for start, stop in left if stop - start >= least]
     return sorted(copies)
+
+
+def find_moved(old: bytes, new: bytes) -> list[Copy]:
+    """Find the runs that `new` repeats from `old` in any order, and return them as `find_copies`.
+
+    `old` is indexed at intervals, so any long run has an indexed place near its start.
+    """
+    interval = max(_STRETCH // 2, len(old) // _MAX_INDEXED)
+    index = {old[at : at + _SHORTEST_RUN]: at for at in range(0, len(old), interval)}
+    view, copies = memoryview(new), []
+    start = at = 0
+    for _ in range(_MAX_MOVES):
+        for probe in range(at, min(at + interval, len(new))):
+            if (there := index.get(new[probe : probe + _SHORTEST_RUN])) is not None:
+                back, on = _run_around(old, there, view, probe, start, len(new))
+                if back + on >= _STRETCH:
+                    copies.append((probe - back, there - back, there + on))
+                    start = at = probe + on
+                    break
+        else:  # This stretch is new, and so may be a longer one after it.
+            at += interval + (at - start) // 2
+        if at >= len(new):
+            break
+    return copies
 
 
 def outline(splices: Sequence[Splice]) -> Outline:
@@ -167,6 +188,17 @@ def _find_append(old: bytes, new: bytes) -> list[Splice] | None:
     ):
         return [(len(old), len(old), new[len(old) :]), (0, _COUNT_BYTES, new[:_COUNT_BYTES])]
     return None
+
+
+def _run_around(
+    old: bytes, old_at: int, new: memoryview, new_at: int, start: int, stop: int
+) -> tuple[int, int]:
+    """Count the equal bytes before and after two positions, within `new[start:stop]`."""
+    before, after = min(old_at, new_at - start), min(len(old) - old_at, stop - new_at)
+    return (
+        _shared_length(old, old_at, new, new_at, before, backwards=True),
+        _shared_length(old, old_at, new, new_at, after, backwards=False),
+    )
 
 
 def _shared_length(

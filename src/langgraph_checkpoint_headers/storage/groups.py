@@ -22,6 +22,7 @@ Place = tuple[int, int]
 
 # To fetch and unpack one more blob takes about as long as this many more bytes would.
 BLOB_COST = 256
+_SPLICES_PER_EDIT = 32
 # The values that need no blob, by their size: no bytes, as for None, and msgpack's empty list.
 BLOBLESS = b"", b"\x90"
 
@@ -62,7 +63,7 @@ class Recipe(Struct, eq=False):
     level: int = 0
     """0 for one change. An edit that sums up many edits of one level is of the next level."""
     streak: int = 0
-    """How many edits of this level in a row end with this one."""
+    """How many edits of this level in a row end with this one. Long ones count as several."""
     depth: int = 0
 
     @classmethod
@@ -78,7 +79,8 @@ class Recipe(Struct, eq=False):
         first, cost = bases[0], BLOB_COST + len(edit)
         for base in bases:
             cost += base.cost
-        streak = first.streak + 1 if first.level == level else 1
+        streak = 1 + len(outline) // _SPLICES_PER_EDIT
+        streak += first.streak if first.level == level else 0
         return cls(place, size, cost, 0, bases, outline, level, streak, first.depth + len(bases))
 
 

@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 
 from . import edits, envelope
-from .edits import Outline, Splice
+from .edits import Copy, Outline, Splice
 from .groups import BLOB_COST, BLOBLESS, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
 from .pending_writes import TaskWrites
 from .values import Value
@@ -177,14 +177,11 @@ class Planner:
         # The first of the others is the newest, which this value is often made from.
         likely = [*sorted(namesakes, key=distance)[:3], *others[:1]]
         likely += sorted(others[1:], key=distance)[:1]
-        best = None
         if len(likely) > 1:
-            likely.sort(
-                key=lambda each: (not edits.may_extend(sources[each], data), distance(each))
-            )
+            likely.sort(key=lambda one: (not edits.may_extend(sources[one], data), distance(one)))
+        best = None
         for base in _alike(likely, sources, data):
-            pieces = _pieces(edits.outline(edits.find(sources[base], data)), [base])
-            pieces = self._borrow(pieces, data, sources)
+            pieces = self._borrow(_compare(base, sources[base], data), data, sources)
             if shares := _shares(pieces):
                 draft = self._sum_up(pieces, shares, size)
                 if draft.new_bytes + sum([each.cost for each in draft.shares]) > most:
@@ -213,12 +210,11 @@ class Planner:
                 if piece[0] is not None or end - at < least:
                     tried.append(piece)
                     continue
-                for found, start, stop in edits.find_copies(sources[source], data, at, end, least):
-                    tried += (None, 0, found - at), (source, start, stop)
-                    at, borrowed = found + stop - start, borrowed + stop - start
-                tried.append((None, 0, end - at))
+                copies = edits.find_copies(sources[source], data, at, end, least)
+                tried += _with_copies(source, copies, at, end)
+                borrowed += sum([stop - start for _, start, stop in copies])
             if 3 * borrowed >= source.cost:
-                pieces = [piece for piece in tried if piece[1] < piece[2]]
+                pieces = tried
                 if _longest_new(pieces) < least:
                     break
         return pieces
@@ -252,6 +248,27 @@ def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> I
             last_hope = []
             yield base
     yield from last_hope
+
+
+def _compare(base: Recipe, old: bytes, new: bytes) -> list[_Piece]:
+    pieces = _pieces(edits.outline(edits.find(old, new)), [base])
+    kept = _shares(pieces).get(base, 0)
+    # If much has gone and much has come, it may only have moved, as in a list that is sorted anew.
+    if min(len(old), len(new)) - kept > max(len(new) // 16, _WORTH_SEARCHING):
+        moved = _with_copies(base, edits.find_moved(old, new), 0, len(new))
+        if _shares(moved).get(base, 0) > kept:
+            return moved
+    return pieces
+
+
+def _with_copies(source: Recipe, copies: list[Copy], at: int, end: int) -> list[_Piece]:
+    """The pieces of a range of new bytes, once these runs in it are taken from `source`."""
+    pieces: list[_Piece] = []
+    for found, start, stop in copies:
+        pieces += (None, 0, found - at), (source, start, stop)
+        at = found + stop - start
+    pieces.append((None, 0, end - at))
+    return [piece for piece in pieces if piece[1] < piece[2]]
 
 
 def digest_of(value: Value) -> int:
