@@ -25,8 +25,6 @@ _Piece = tuple[Recipe | None, int, int]
 WORTH_EDITING = 1_024
 # A value may cost a reader this multiple of its size, and a little more. Then it is stored whole.
 _COST_MULTIPLE, _FREE_COST = 2.5, 8_192
-# A small value is read so quickly that a few edits would double the time, so its streaks are short.
-_SHORTEST_STREAK, _BYTES_PER_EDIT = 3, 8_192
 # An edit that sums up others repeats their bytes, but for runs of this length in other blobs.
 _WORTH_KEEPING_APART = 16_384
 _RECENT_VALUES, _SURE_TO_STAY = 12, 8
@@ -40,12 +38,19 @@ class Tuning(Struct, frozen=True):
     """Each blob costs a reader one decryption, so encrypted values are rebuilt from fewer."""
 
     streak: int
-    """So many edits of one level are summed up in one edit of the next."""
+    """So many edits in a row are usually summed up in one edit of level 1."""
+    later_streak: int
+    """So many edits of any higher level are summed up in one of the next."""
     worth_borrowing: int
     """Bytes that are fewer than this are stored again, and not taken from a second base."""
 
+    def first_streak(self, size: int, changed: int) -> int:
+        """A few edits double the time to read a small value. Large edits add little to theirs."""
+        streak = min(self.streak, 3 + size // 8_192)
+        return streak if changed < _WORTH_KEEPING_APART else 4 * streak
 
-_IN_CLEAR, _ENCRYPTED = Tuning(24, 1_024), Tuning(8, 16_384)
+
+_IN_CLEAR, _ENCRYPTED = Tuning(24, 36, 1_024), Tuning(8, 12, 16_384)
 
 
 class _Draft(Struct):
@@ -56,8 +61,8 @@ class _Draft(Struct):
     level: int
     new_bytes: int
     weight: int
-    """What it adds and costs a reader before any sum-up, which is due some time anyway. So a base
-    that has had its sum-up wins, and an older one that would only put it off does not."""
+    """The lightest draft is stored. It counts new bytes, and what the bases cost a reader: so a
+    base that has had its sum-up wins, and an older one that would only put it off does not."""
 
 
 class Planner:
@@ -226,18 +231,24 @@ class Planner:
         with the logarithm of a value's history.
         """
         base, level = max(shares, key=shares.__getitem__), 0
-        weight = 4 * (size - sum(shares.values())) + sum([each.cost for each in shares])
-        streak = min(self.tuning.streak, _SHORTEST_STREAK + size // _BYTES_PER_EDIT)
+        changed = size - sum(shares.values())
+        weight = 4 * changed + sum([each.cost for each in shares])
+        goes_on_from_base = shares[base] > 0.9 * base.size
+        streak = self.tuning.first_streak(size, changed)
         while base.bases and base.level == level and base.streak + 1 >= streak:
             while base.bases and base.level == level:
                 pieces, base = _expand(pieces, base), base.bases[0]
-            level, streak = level + 1, self.tuning.streak
-        if level:
-            for number, (source, start, stop) in enumerate(pieces):
-                if source is not base and stop - start < _WORTH_KEEPING_APART:
-                    pieces[number] = None, start, stop
-            shares = _shares(pieces)
-        return _Draft(pieces, shares, level, size - sum(shares.values()), weight)
+            level, streak = level + 1, self.tuning.later_streak
+        if not level:
+            return _Draft(pieces, shares, level, changed, weight)
+        for number, (source, start, stop) in enumerate(pieces):
+            if source is not base and stop - start < _WORTH_KEEPING_APART:
+                pieces[number] = None, start, stop
+        shares = _shares(pieces)
+        new_bytes = size - sum(shares.values())
+        # A value that goes on from its base would have to sum it up some time anyway.
+        weight += 0 if goes_on_from_base else new_bytes
+        return _Draft(pieces, shares, level, new_bytes, weight)
 
 
 def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> Iterator[Recipe]:
