@@ -72,12 +72,13 @@ needed (group_id, places) AS (
 )
 
 -- name: needed_rows
+-- One scan for each group. Only a chain of revision 0001 is longer than 1, and may send too much.
 SELECT json_build_array('blob', group_id, chain, position, bases)::text, data
 FROM (
-    SELECT group_id, places[1] AS chain, max(places[2]) AS length FROM needed GROUP BY 1, 2
-) longest, LATERAL (
-    SELECT position, bases, data FROM blobs
-    WHERE {in_partition} AND group_id = longest.group_id AND chain = longest.chain
-      AND position < longest.length
+    SELECT group_id, array_agg(places[1]) AS chains, max(places[2]) AS length FROM needed GROUP BY 1
+) of_group, LATERAL (
+    SELECT chain, position, bases, data FROM blobs
+    WHERE {in_partition} AND group_id = of_group.group_id AND chain = ANY (chains)
+      AND position < length
     OFFSET 0
 ) blob
