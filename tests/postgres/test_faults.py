@@ -237,12 +237,16 @@ BASES = "SELECT bases[1] FROM blobs"
     ],
 )
 async def test_damaged_blob_is_named_and_harms_nothing_else(saver, other, sql, damage):
-    head = (await grow(saver, 5))[-1]
+    head = (await grow(saver, 4))[-1]  # Its list is two edits away from a whole one.
     await sql.execute(damage)
     await grow(saver, 3, on("sound"))
-    for call in (values(other, on()), listed(other.alist(on())), other.aprune(["t"])):
+    for call in (values(other, on()), other.aprune(["t"])):
         with pytest.raises(DamagedDataError, match=f"'log' of thread 't', .*'{id_of(head)}'"):
             await call
+    with pytest.raises(DamagedDataError, match="'log' of thread 't'") as raised:
+        await listed(other.alist(on()))
+    with pytest.raises(DamagedDataError):  # The listing may name an earlier one, which is damaged.
+        await values(other, on(checkpoint_id=str(raised.value).split("'")[5]))
     assert len(await ids(other, on("sound"))) == 3
     await other.adelete_thread("t")
     assert await values(saver, on()) is None

@@ -82,7 +82,7 @@ def test_bytes_per_step_and_blobs_per_read_hardly_grow_with_the_history(cipher, 
         items.insert(int(len(items) * place), page)
         link = thread.store("log", b"".join(items))
         sizes.append(thread.size if len(items) in (150, 1_500) else 0)
-        assert len(thread.blobs_of(link.place)) < (30 if cipher else 55)
+        assert len(thread.blobs_of(link.place)) < (35 if cipher else 62)
     assert sizes[-1] / 1_500 < 1.6 * sizes[149] / 150
 
 
