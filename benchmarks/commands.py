@@ -20,7 +20,7 @@ _LINES = [
     "threads",
     "show original",
     "verify",
-    "export --to {other}",
+    "export --to {other} --restore-deleted",
     "rekey --serde benchmarks.commands:KEY",
     "prune --idle-for 0s --serde benchmarks.commands:KEY",
     "maintain --ttl 0s",

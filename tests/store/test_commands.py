@@ -89,7 +89,7 @@ async def test_memories_move_both_ways_with_vectors_and_times(
     assert await sql.fetchval(expiry.format("memories")) == expires_at
 
     await sql.execute("DELETE FROM store")
-    assert (await run("export", "--to", there))["memories"] == {"copied": 603, "failed": []}
+    assert await move("export", "--restore-deleted") == {"copied": 603, "failed": []}
     assert (await everything(official), await scores(official, "one")) == before
     assert await sql.fetchval(expiry.format("store") + " AND ttl_minutes = 60") == expires_at
     assert await move("import") == {"unchanged": 603, "failed": []}
@@ -126,6 +126,31 @@ async def test_later_writes_and_deletes_hold_on_both_sides(move, official, store
     for side in (store, official):
         found = {item.key: item.value["by"] for item in await side.asearch(HERE)}
         assert found == {"written here": "here", "written there": "there", "both": "here"}
+
+
+async def test_export_does_not_bring_back_a_memory_that_was_deleted_in_the_target(
+    move, official, store
+):
+    for key in ("deleted", "written again"):
+        await official.aput(HERE, key, {})
+    await move("import")
+    for key in ("deleted", "written again"):
+        await official.adelete(HERE, key)
+    await store.aput(HERE, "written again", {"n": 1})
+    [failed] = (await move("export", code=1))["failed"]
+    assert failed["key"] == "deleted" and keys(await official.asearch(HERE)) == ["written again"]
+
+
+async def test_memory_that_expired_there_and_was_refreshed_here_is_no_orphan(
+    move, official, store, sql
+):
+    await official.aput(HERE, "read often", {}, ttl=60)
+    await move("import")
+    await sql.execute("UPDATE shared_memories SET expires_at = now() - interval '1 minute'")
+    await sql.execute("DELETE FROM store")  # As its sweeper would have, an hour later.
+    assert await move("import", "--orphans", "drop") == {"failed": []}
+    assert keys(await store.asearch(HERE)) == ["read often"]
+    assert await move("export") == {"copied": 1, "failed": []}
 
 
 async def test_a_deleted_tenants_memories_do_not_come_back(run, move, there, official, saver):

@@ -32,10 +32,10 @@ def bring_in(saver, old_url):
 
 @pytest.fixture
 def send_out(saver, old_url):
-    async def send_out(source=saver, target=old_url):
+    async def send_out(source=saver, target=old_url, **options):
         async with Official.connect(target) as official:
             deleted = await listed(transfer.export_deletes(source.scope, official))
-            copied = await listed(transfer.export_threads(source.scope, official))
+            copied = await listed(transfer.export_threads(source.scope, official, **options))
         return by_thread(deleted + copied)
 
     return send_out

@@ -229,3 +229,32 @@ async def test_import_finishes_a_delete_that_missed_the_new_saver(breakable, sav
     await shadow.adelete_thread("t")
     assert await bring_in() == {"t": "deleted"}
     assert await ids(saver, None) == []
+
+
+@pytest.mark.parametrize("has_gone_on_here", [False, True])
+async def test_export_does_not_bring_back_a_thread_that_was_deleted_in_the_target(
+    in_both, saver, old, send_out, has_gone_on_here
+):
+    if has_gone_on_here:
+        await turns(echo(saver), 1, start=2)
+    await turns(echo(saver), 1, thread("new"))
+    await old.adelete_thread("t")
+    outcomes = await send_out()
+    assert "--restore-deleted" in outcomes["t"] and await log_in(old) is None
+    assert await log_in(old, "new") == log_of(1)
+    assert await log_in(saver) == log_of(2 + has_gone_on_here)
+
+
+async def test_export_to_empty_tables_fails_until_told_to_copy_all(
+    saver, old, bring_in, run, old_url
+):
+    for name in ("t", "kept"):
+        await turns(echo(old), 1, thread(name))
+    await bring_in()
+    await old.adelete_thread("kept")
+    await bring_in(orphans="keep")
+    await old.adelete_thread("t")
+    assert (await run("export", "--to", old_url)).returncode == 1
+    assert [await log_in(old, name) for name in ("t", "kept")] == [None, log_of(1)]
+    assert as_json(await run("export", "--to", old_url, "--restore-deleted"))["threads"] == 2
+    assert await everything(old) == await everything(saver)

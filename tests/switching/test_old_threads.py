@@ -70,7 +70,7 @@ async def test_output_in_the_metadata_is_encrypted_and_exported_as_state(
         assert b"PIN is" not in await in_clear(sql)
         await same_history(with_key, old)
         assert (await with_key.aget_tuple(thread("finished"))).metadata["writes"]
-        await send_out(with_key, second_old[0])
+        await send_out(with_key, second_old[0], restore_deleted=True)
         async with open_official(second_old[0], KEY) as exported:
             await same_history(exported, old)
 

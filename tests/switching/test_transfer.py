@@ -72,8 +72,7 @@ async def test_pruned_thread_moves_both_ways(saver, old, bring_in, send_out, scr
         transferring, target = (bring_in, saver) if source is old else (send_out, old)
         await source.aprune(["t"])
         await target.adelete_thread("t")
-        options = {"restore_deleted": True} if target is saver else {}
-        assert (await transferring(**options))["t"] > 0
+        assert (await transferring(restore_deleted=True))["t"] > 0
         switch.use(target)
 
     assert await play(script, switch, between=prune_and_move) == await play(script, InMemorySaver())

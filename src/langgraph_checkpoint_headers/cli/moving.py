@@ -112,6 +112,9 @@ async def export_all(
     no_tenant: Annotated[
         bool, typer.Option("--no-tenant", help="Export only what has no tenant.")
     ] = False,
+    restore_deleted: Annotated[
+        bool, typer.Option("--restore-deleted", help="Copy again what the target no longer has.")
+    ] = False,
     only: _Only = None,
 ) -> int:
     """Copy to the official saver and store, and delete there what was deleted here."""
@@ -126,15 +129,20 @@ async def export_all(
             "apart. Say which to export: --tenant NAME, --all-tenants or --no-tenant."
         )
     await check_reachable(target)
-    tally = None if only == "memories" else await _export_threads(invocation, target, all_tenants)
+    tally = None
+    if only != "memories":
+        tally = await _export_threads(invocation, target, all_tenants, restore_deleted)
     if only == "threads":
         return _finish(invocation, tally, Moved())
     async with OfficialStore.connect(target) as store:
         _check_found(store, only)
-        return _finish(invocation, tally, await Export(scope, store).run(all_tenants))
+        exporting = Export(scope, store, restore_deleted=restore_deleted)
+        return _finish(invocation, tally, await exporting.run(all_tenants))
 
 
-async def _export_threads(invocation: Invocation, target: str, all_tenants: bool) -> "_Tally":
+async def _export_threads(
+    invocation: Invocation, target: str, all_tenants: bool, restore_deleted: bool
+) -> "_Tally":
     scope = invocation.saver.scope
     async with Official.connect(target) as official:
         total = await locking.count(scope.database, None if all_tenants else scope.tenant)
@@ -146,7 +154,7 @@ async def _export_threads(invocation: Invocation, target: str, all_tenants: bool
             # One after the other, so that two tenants' threads of one id are never mixed.
             for tenant in (scope.tenant, *tenants):
                 async for outcome in transfer.export_threads(
-                    replace(scope, tenant=tenant), official
+                    replace(scope, tenant=tenant), official, restore_deleted=restore_deleted
                 ):
                     yield outcome
 

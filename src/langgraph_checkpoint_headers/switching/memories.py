@@ -25,7 +25,7 @@ from ..store.rows import Change, Name
 from ..store.upkeep import Failure
 from . import official_store as theirs
 from .official_store import OfficialStore, Record, find_records, hash_of
-from .transfer import ImportOptions
+from .transfer import GONE_THERE, ImportOptions
 
 _Result = Literal["copied", "unchanged", "expired", "deleted", "kept"]
 _Records = dict[str, Record]
@@ -172,8 +172,7 @@ class Import(_Move):
             originals = await self._official.versions(names)
             for name, row, records, original in zip(names, page, found, originals, strict=True):
                 record = records.get(hash_of(tenant))
-                is_copy = record is not None and record.updated_at == row["updated_at"]
-                if record and is_copy and row["is_alive"] and original["updated_at"] is None:
+                if record and row["is_alive"] and record.shows_delete(row, original):
                     await self._try(tenant, name, self._settle(tenant, name, record))
 
     async def _settle(self, tenant: str, name: Name, record: Record) -> _Result:
@@ -198,6 +197,10 @@ def _as_the_official_store_reads(digits: str) -> int | float:
 
 
 class Export(_Move):
+    def __init__(self, scope: Scope, official: OfficialStore, *, restore_deleted: bool) -> None:
+        super().__init__(scope, official)
+        self._restore_deleted = restore_deleted
+
     async def run(self, all_tenants: bool) -> Moved:
         database = self._scope.database
         everyone = [each async for each in upkeep.tenants(replace(self._scope, tenant=NO_TENANT))]
@@ -262,8 +265,11 @@ class Export(_Move):
             return "expired"
         name = rows.name_of(row)
         record, updated_there = Record.of(tenant, name, row), there["updated_at"]
+        earlier = records.get(record.tenant_hash)
+        if earlier and earlier.shows_delete(row, there) and not self._restore_deleted:
+            raise TransferError(GONE_THERE)
         # Without a record, a tenant's item could take the place of one that others read.
-        is_unrelated = record.tenant_hash not in records and (tenant != NO_TENANT or records)
+        is_unrelated = earlier is None and (tenant != NO_TENANT or records)
         if updated_there not in (None, record.updated_at) and is_unrelated:
             raise TransferError("Another memory of this name exists there. Delete one of them.")
         if updated_there is not None and updated_there > record.updated_at:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import blake2b
 
 from msgspec import Struct
@@ -78,6 +78,12 @@ class Record(Struct, frozen=True):
     @classmethod
     def of(cls, tenant: str, name: Name, row: Row) -> "Record":
         return cls(_hash_name(name), hash_of(tenant), row["updated_at"], row["expires_at"])
+
+    def shows_delete(self, ours: Row, theirs: Row) -> bool:
+        """Whether ours is this version, and theirs is gone although its time had not run out."""
+        has_expired = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+        is_gone = theirs["updated_at"] is None
+        return is_gone and self.updated_at == ours["updated_at"] and not has_expired
 
 
 async def find_records(database: Database, names: Iterable[Name]) -> list[dict[str, Record]]:

@@ -41,13 +41,16 @@ class Record(Struct, frozen=True):
     head_hash: bytes | None
     """Of the id of its latest checkpoint, when it was deleted."""
 
+    @property
+    def removed_at(self) -> datetime | None:
+        return max(filter(None, (self.deleted_at, self.expired_before)), default=None)
+
     def is_of(self, theirs: dict[CheckpointKey, Indexed]) -> bool:
         """Whether the official saver's thread is beyond doubt this one."""
         return any(_hash(each) in (self.first_hash, self.head_hash) for each in _roots(theirs))
 
     def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
-        removed_at = max(filter(None, (self.deleted_at, self.expired_before)), default=None)
-        if removed_at is None:
+        if (removed_at := self.removed_at) is None:
             return Fate.LIVES
         roots, is_same = _roots(theirs), self.is_of(theirs)
         # Only a prune could have taken the checkpoints that we would know it by.

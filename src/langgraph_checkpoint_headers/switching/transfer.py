@@ -30,6 +30,10 @@ from .records import Fate
 _AT_ONCE = 3
 _ATTEMPTS = 3
 _COPIES_PER_PAGE = 500
+GONE_THERE = (
+    "It was in the official tables before, and may have been deleted there. If those were emptied, "
+    "or this is another database, pass --restore-deleted."
+)
 _UNFINISHED = (
     "A delete or a prune has not reached both savers. Read the thread once through ShadowSaver, "
     "which finishes it."
@@ -86,11 +90,13 @@ async def import_threads(
         yield outcome
 
 
-def export_threads(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
+def export_threads(
+    scope: Scope, official: Official, *, restore_deleted: bool = False
+) -> AsyncIterator[Outcome]:
     """Copy one tenant's threads, or those that have none."""
     pages = locking.scan(scope.database, scope.tenant)
     named = (locking.of_row(row) async for page in pages for row in page)
-    return _each(named, partial(_export_one, scope, official))
+    return _each(named, partial(_export_one, scope, official, restore_deleted))
 
 
 def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
@@ -101,11 +107,13 @@ def export_deletes(scope: Scope, official: Official) -> AsyncIterator[Outcome]:
             if not await locking.exists(scope, thread):
                 yield thread
 
-    return _each(gone(), partial(_export_one, scope, official))
+    return _each(gone(), partial(_export_one, scope, official, False))
 
 
-async def _export_one(scope: Scope, official: Official, thread: Thread) -> Outcome:
-    work = partial(_export, scope, official, thread)
+async def _export_one(
+    scope: Scope, official: Official, restore_deleted: bool, thread: Thread
+) -> Outcome:
+    work = partial(_export, scope, official, restore_deleted, thread)
     return await scope.database.transact(work, waits_on_others=True)
 
 
@@ -206,6 +214,7 @@ async def _import(
         return Outcome(thread, "orphan")
     elif held.is_orphan and not held.theirs:
         await transaction.fetch("set_is_copy", thread.key, False)
+        await records.forget(transaction, thread)
         return Outcome(thread, "kept")
     elif held.ours and reminders.asks(for_us, "delete"):
         raise TransferError(_UNFINISHED)
@@ -219,13 +228,20 @@ async def _import(
 
 
 async def _export(
-    scope: Scope, official: Official, thread: Thread, transaction: Transaction
+    scope: Scope,
+    official: Official,
+    restore_deleted: bool,
+    thread: Thread,
+    transaction: Transaction,
 ) -> Outcome:
     locked = await locking.lock_or_create(scope, transaction, thread)
     if await reminders.ours(locked) or await reminders.theirs(official, thread):
         raise TransferError(_UNFINISHED)
     held = await inventory.take(locked, official)
     found = await records.find(transaction, thread)
+    is_gone_there = held.ours and not (held.theirs or held.their_sizes)
+    if is_gone_there and found.own and found.own.removed_at is None and not restore_deleted:
+        raise TransferError(GONE_THERE)
     fate = found.fate_of(held.theirs) if held.theirs else Fate.LIVES
     # The target can be any database, so times alone do not show that its thread is the same.
     is_sure = fate is Fate.REMOVED and (found.own is None or found.own.is_of(held.theirs))
