@@ -90,10 +90,14 @@ async def sizes(bench):
 
 
 async def footprint_of(bench, work, name):
-    """In a database of its own, so that no vacuum of the other's tables adds to its WAL."""
+    """In a database of its own, so that no vacuum of the other's tables adds to its WAL.
+
+    The first thread sorts before the measured one on both savers. So that one grows at the end of
+    each index, as it would alone. A thread that grows before another leaves half-empty pages.
+    """
     async with bench.database() as url, contenders(url) as savers:
-        await w.chat(2)(savers[name], new_id())  # A new database logs its catalog at first use.
-        return await footprint(url, work(savers[name], new_id()))
+        await w.chat(2)(savers[name], "first")  # A new database logs its catalog at first use.
+        return await footprint(url, work(savers[name], "thread"))
 
 
 async def _row(bench, title, work, repeats, url, more=(), **options):
