@@ -19,7 +19,6 @@ from .harness import (
     SINGLE,
     contenders,
     footprint,
-    new_id,
     race,
 )
 
