@@ -1,25 +1,19 @@
 """Decides how each new value is stored: as a link to an equal one, as an edit, or whole.
 
-A value is first described as pieces, each of them a range of a stored value or new bytes. The
-stored values that the pieces name become the bases of its blob.
+A value is first described as `pieces`. The stored values that they name become its blob's bases.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 
 import xxhash
 from langgraph.checkpoint.serde.base import CipherProtocol
 from msgspec import Struct
 
 from . import edits, envelope
-from .edits import Copy, Outline, Splice
 from .groups import BLOB_COST, BLOBLESS, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
 from .pending_writes import TaskWrites
+from .pieces import Piece, as_splices, borrow, expand, from_copies, from_outline, shares_of
 from .values import Value
-
-# A stored value and a range of it. With None, that many new bytes.
-_Piece = tuple[Recipe | None, int, int]
 
 # A smaller value is stored whole: as a pending write, in the write's own row.
 WORTH_EDITING = 1_024
@@ -56,7 +50,7 @@ _IN_CLEAR, _ENCRYPTED = Tuning(24, 36, 1_024), Tuning(8, 12, 16_384)
 class _Draft(Struct):
     """One way to store a value."""
 
-    pieces: list[_Piece]
+    pieces: list[Piece]
     shares: dict[Recipe, int]
     level: int
     new_bytes: int
@@ -186,8 +180,8 @@ class Planner:
             likely.sort(key=lambda one: (not edits.may_extend(sources[one], data), distance(one)))
         best = None
         for base in _alike(likely, sources, data):
-            pieces = self._borrow(_compare(base, sources[base], data), data, sources)
-            if shares := _shares(pieces):
+            pieces = borrow(_compare(base, sources[base], data), data, sources, least)
+            if shares := shares_of(pieces):
                 draft = self._sum_up(pieces, shares, size)
                 if draft.new_bytes + sum([each.cost for each in draft.shares]) > most:
                     continue
@@ -196,55 +190,27 @@ class Planner:
                     break
         return best
 
-    def _borrow(
-        self, pieces: list[_Piece], data: bytes, sources: dict[Recipe, bytes]
-    ) -> list[_Piece]:
-        """Replace long runs of new bytes by other values that they repeat."""
-        least = self.tuning.worth_borrowing
-        longest = _longest_new(pieces)
-        if longest < least:
-            return pieces
-        for source in sources:
-            # Else a reader would rebuild a large value for the sake of a small part of it.
-            if not least <= source.size <= 3 * longest or source.cost > 3 * longest:
-                continue
-            tried: list[_Piece] = []
-            borrowed = 0
-            for piece, at in zip(pieces, _starts(pieces), strict=False):
-                end = at + piece[2] - piece[1]
-                if piece[0] is not None or end - at < least:
-                    tried.append(piece)
-                    continue
-                copies = edits.find_copies(sources[source], data, at, end, least)
-                tried += _with_copies(source, copies, at, end)
-                borrowed += sum([stop - start for _, start, stop in copies])
-            if 3 * borrowed >= source.cost:
-                pieces = tried
-                if _longest_new(pieces) < least:
-                    break
-        return pieces
-
-    def _sum_up(self, pieces: list[_Piece], shares: dict[Recipe, int], size: int) -> _Draft:
+    def _sum_up(self, pieces: list[Piece], shares: dict[Recipe, int], size: int) -> _Draft:
         """After a streak of edits, skip back over them all, and repeat the bytes that they added.
 
         So the edits that a reader replays, and the times that a byte is stored, both grow only
         with the logarithm of a value's history.
         """
-        base, level = max(shares, key=shares.__getitem__), 0
+        base, level = _main_source(shares), 0
         changed = size - sum(shares.values())
         weight = 4 * changed + sum([each.cost for each in shares])
         goes_on_from_base = shares[base] > 0.9 * base.size
         streak = self.tuning.first_streak(size, changed)
         while base.bases and base.level == level and base.streak + 1 >= streak:
             while base.bases and base.level == level:
-                pieces, base = _expand(pieces, base), base.bases[0]
+                pieces, base = expand(pieces, base), base.bases[0]
             level, streak = level + 1, self.tuning.later_streak
         if not level:
             return _Draft(pieces, shares, level, changed, weight)
         for number, (source, start, stop) in enumerate(pieces):
             if source is not base and stop - start < _WORTH_KEEPING_APART:
                 pieces[number] = None, start, stop
-        shares = _shares(pieces)
+        shares = shares_of(pieces)
         new_bytes = size - sum(shares.values())
         # A value that goes on from its base would have to sum it up some time anyway.
         weight += 0 if goes_on_from_base else new_bytes
@@ -261,25 +227,15 @@ def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> I
     yield from last_hope
 
 
-def _compare(base: Recipe, old: bytes, new: bytes) -> list[_Piece]:
-    pieces = _pieces(edits.outline(edits.find(old, new)), [base])
-    kept = _shares(pieces).get(base, 0)
+def _compare(base: Recipe, old: bytes, new: bytes) -> list[Piece]:
+    pieces = from_outline(edits.outline(edits.find(old, new)), [base])
+    kept = shares_of(pieces).get(base, 0)
     # If much has gone and much has come, it may only have moved, as in a list that is sorted anew.
     if min(len(old), len(new)) - kept > max(len(new) // 16, _WORTH_SEARCHING):
-        moved = _with_copies(base, edits.find_moved(old, new), 0, len(new))
-        if _shares(moved).get(base, 0) > kept:
+        moved = from_copies(base, edits.find_moved(old, new), 0, len(new))
+        if shares_of(moved).get(base, 0) > kept:
             return moved
     return pieces
-
-
-def _with_copies(source: Recipe, copies: list[Copy], at: int, end: int) -> list[_Piece]:
-    """The pieces of a range of new bytes, once these runs in it are taken from `source`."""
-    pieces: list[_Piece] = []
-    for found, start, stop in copies:
-        pieces += (None, 0, found - at), (source, start, stop)
-        at = found + stop - start
-    pieces.append((None, 0, end - at))
-    return [piece for piece in pieces if piece[1] < piece[2]]
 
 
 def digest_of(value: Value) -> int:
@@ -308,80 +264,14 @@ def _link(value: Value, recipe: Recipe) -> Link:
     )
 
 
-def _starts(pieces: list[_Piece]) -> Iterator[int]:
-    """Where each piece starts in the value, and then where the last one ends."""
-    return accumulate([stop - start for _, start, stop in pieces], initial=0)
-
-
-def _longest_new(pieces: list[_Piece]) -> int:
-    return max([stop - start for source, start, stop in pieces if source is None], default=0)
-
-
-def _shares(pieces: list[_Piece]) -> dict[Recipe, int]:
-    """How many bytes each stored value gives."""
-    shares: dict[Recipe, int] = {}
-    for source, start, stop in pieces:
-        if source is not None:
-            shares[source] = shares.get(source, 0) + stop - start
-    return shares
-
-
-def _pieces(outline: Outline, bases: Sequence[Recipe]) -> list[_Piece]:
-    pieces: list[_Piece] = []
-    kept_from = 0
-    for start, stop, new in reversed(outline):
-        pieces.append((bases[0], kept_from, start))
-        pieces.append((None, 0, new) if isinstance(new, int) else (bases[new[0]], new[1], new[2]))
-        kept_from = stop
-    pieces.append((bases[0], kept_from, bases[0].size))
-    return [piece for piece in pieces if piece[1] < piece[2]]
-
-
-def _expand(pieces: list[_Piece], recipe: Recipe) -> list[_Piece]:
-    """Put in place of each range of `recipe`'s value the pieces that it was made from."""
-    parts = _pieces(recipe.outline, recipe.bases)
-    starts = list(_starts(parts))
-    expanded = []
-    for piece in pieces:
-        source, start, stop = piece
-        if source is not recipe:
-            expanded.append(piece)
-            continue
-        index = bisect_right(starts, start) - 1
-        while start < stop:
-            part, part_start, _ = parts[index]
-            shift, end = part_start - starts[index], min(stop, starts[index + 1])
-            expanded.append((part, start + shift, end + shift))
-            start, index = end, index + 1
-    return expanded
-
-
 def _as_edit(whole: Recipe, draft: _Draft, data: bytes) -> tuple[Recipe, bytes]:
-    """The pieces as splices of their main source, which a reader can then edit in place."""
     if not draft.shares:
         return whole, data
-    main = max(draft.shares, key=draft.shares.__getitem__)
-    numbers = {main: 0}
-    splices: list[Splice] = []
-    kept_to = new_from = at = 0
-
-    def close(stop: int) -> None:
-        if new_from < at or kept_to < stop:
-            splices.append((kept_to, stop, data[new_from:at]))
-
-    for source, start, stop in draft.pieces:
-        if source is main and start >= kept_to:
-            close(start)
-            kept_to = stop
-        elif source is not None:
-            close(kept_to)
-            splices.append(
-                (kept_to, kept_to, (numbers.setdefault(source, len(numbers)), start, stop))
-            )
-        at += stop - start
-        new_from = at if source is not None else new_from
-    close(main.size)
-    splices.reverse()
+    bases, splices = as_splices(draft.pieces, _main_source(draft.shares), data)
     edit = edits.encode((draft.level, splices))
     outline = edits.outline(splices)
-    return Recipe.of_edit(whole.place, whole.size, edit, list(numbers), outline, draft.level), edit
+    return Recipe.of_edit(whole.place, whole.size, edit, bases, outline, draft.level), edit
+
+
+def _main_source(shares: dict[Recipe, int]) -> Recipe:
+    return max(shares, key=shares.__getitem__)
