@@ -119,6 +119,17 @@ def test_puts_that_come_after_later_writes_are_still_edits_of_the_nearest():
     assert thread.size < 100_000 + 3.1 * 3_000
 
 
+def test_value_is_an_edit_of_the_one_that_it_extends_though_another_is_nearer_in_size():
+    thread, rng = Thread(), random.Random(1)
+    log, other_branch, first, second = map(rng.randbytes, (100_000, 9_000, 6_000, 3_000))
+    thread.store("log", log)
+    thread.store("log", log + other_branch, is_write=True)
+    thread.store("log", log + first)
+    before = thread.size
+    thread.store("log", log + first + second)
+    assert thread.size - before < 1.1 * len(second)
+
+
 def test_short_list_is_rebuilt_from_few_blobs():
     thread = Thread()
     for count in range(1, 25):

@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pydantic import ValidationError
 
-from tests.support.checkpoints import age
+from tests.support.checkpoints import age, on, put
 from tests.support.graphs import DURABILITIES, Log, echo, thread, turns
 
 
@@ -101,3 +101,10 @@ async def test_question_whose_answer_failed_still_waits_and_does_not_expire(
     assert await stored_status(other) == "interrupted"
     await age(sql, ["t"], 9)
     assert (await other.amaintain(ttl=timedelta(days=1))).spared == 1
+
+
+@pytest.mark.parametrize(("sends", "status"), [([Send("node", 1)], "pending"), ([], "done")])
+async def test_checkpoint_that_holds_its_own_sends_has_work_left(saver, other, sends, status):
+    """As one of format 3 does, when it is copied from another saver with `alist` and `aput`."""
+    await put(saver, on("t"), {"n": 1}, v=3, pending_sends=sends)
+    assert await stored_status(other) == status
