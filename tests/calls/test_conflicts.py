@@ -1,20 +1,23 @@
 """What is refused on default options, and all that must not be."""
 
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import pytest
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.base import id as checkpoint_ids
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import HeaderSaver, ThreadConflictError
+from langgraph_checkpoint_headers.calls import runs
 from tests.support import graphs
 from tests.support.checkpoints import listed, row_counts, until
 from tests.support.graphs import (
@@ -321,6 +324,62 @@ async def test_message_that_follows_a_stream_left_midway_is_taken(
             {"log": ["new"]}, thread(), durability=durability
         )
         assert final["log"] == await stored_log(other, state)
+
+
+@EVERY_DURABILITY
+@pytest.mark.parametrize("is_claimed", [False, True])
+async def test_run_that_ended_at_a_question_is_not_waited_for(
+    saver, other, monkeypatch, is_claimed, durability
+):
+    monkeypatch.setattr(runs, "_NAP_SECONDS", None)  # A nap would raise.
+    graph = echo(saver, node=lambda _: {"log": [interrupt("sure?")]})
+    for given in ({"log": []}, Command(resume="a"), {"log": []}, Command(resume="b")):
+        async with saver.aclaim("t") if is_claimed else nullcontext():
+            await graph.ainvoke(given, thread(), durability=durability)
+    assert await stored_log(other) == ["a", "b"]
+
+
+@pytest.mark.parametrize("neighbour", ["node", "send", "called task"])
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("kind", ["async", "sync"])
+async def test_answer_that_follows_a_stream_left_at_its_question_is_taken(
+    saver, other, url, schema, kind, neighbour, durability
+):
+    """The question is stored by then, and its neighbour ends just as the stream is left."""
+    saver = saver if kind == "async" else HeaderSaver(url, schema=schema)
+
+    async def ask(_):
+        return {"log": [interrupt("sure?")]}
+
+    async def work(_):
+        await may_end.wait()
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        return {"log": ["worked"]}
+
+    async def call_both(_):
+        results = await asyncio.gather(task(ask)(None), task(work)(None))
+        return {"log": [entry for result in results for entry in result["log"]]}
+
+    first = {"node": ["ask", "work"], "send": ["ask", Send("work", 0)], "called task": "call_both"}
+    builder = StateGraph(graphs.Log).add_node(ask).add_node(work).add_node(call_both)
+    builder.add_conditional_edges(START, lambda _: first[neighbour])
+    graph = builder.compile(checkpointer=saver)
+
+    async def is_asked():
+        return (await other.aget_thread("t")).status == "interrupted"
+
+    for delay in range(12):  # noqa: B007 - `work` reads it
+        may_end = asyncio.Event()
+        async for chunk in graph.astream({"log": []}, thread(), durability=durability):
+            [question] = chunk["__interrupt__"]
+            await until(is_asked)
+            may_end.set()
+            break
+        final = await graph.ainvoke(Command(resume={question.id: "yes"}), thread())
+        assert final["log"] == await stored_log(other) == ["yes", "worked"]
+        await saver.adelete_thread("t")
+    gc.collect()  # LangGraph's abandoned futures log when they go, which belongs to this test.
 
 
 def test_subgraph_on_a_plain_thread_and_looks_at_other_threads_are_no_conflict(url, schema):

@@ -85,12 +85,24 @@ class Run:
         """The checkpoints of `checkpointer=True` subgraphs that it has loaded or put."""
         self.has_stored_input = False
         self.may_write_more = True
+        self.lone_step: str | None = None
+        """Its last root checkpoint, if only one task runs from it."""
+        self.asked_at: str | None = None
+        """The root checkpoint at which it stored a question. That may come before the put."""
+        self.calls_tasks = False
+        """Whether a node has called a `@task`, which may go on beside it."""
         self.refusal: ThreadConflictError | None = None
         self.calls_made = self.calls_ended = 0
 
     @property
     def is_graph_run(self) -> bool:
         return self.control is not None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it is sure to make no more calls, as when its only task has asked a question."""
+        has_asked = self.lone_step is not None and self.lone_step == self.asked_at
+        return not self.may_write_more or (has_asked and not self.calls_tasks)
 
     def saw_load(
         self, address: Address, row: ThreadRow, found_id: str | None, writes: dict[int, int]
@@ -132,15 +144,13 @@ class Run:
         """LangGraph goes on storing a run's last steps after its caller left or cancelled it."""
         loop = asyncio.get_running_loop()
         deadline, calls = loop.time() + _LONGEST_WAIT, None
-        while self.calls_ended < self.calls_made or (
-            self.may_write_more and calls != self.calls_made
-        ):
+        while self.calls_ended < self.calls_made or (not self.is_over and calls != self.calls_made):
             if self.refusal is not None or loop.time() > deadline:
                 return
             calls = self.calls_made
             for _ in range(_NAPS):
                 await asyncio.sleep(_NAP_SECONDS)
-                if self.calls_ended == self.calls_made and not self.may_write_more:
+                if self.calls_ended == self.calls_made and self.is_over:
                     return
 
 

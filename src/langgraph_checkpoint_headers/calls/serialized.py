@@ -62,6 +62,7 @@ class PutCall(Call, kw_only=True):
     metadata: dict[str, Any]
     """In the form that filters search."""
     has_work: bool
+    has_one_task: bool = False
     predates_v4: bool
     values: dict[str, Value | None]
     """None for a value that was left unserialized, because the cached parent holds it."""

@@ -31,6 +31,7 @@ from ..postgres.arguments import as_json
 from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
 from ..storage.headers import is_stub
+from ..storage.pending_writes import INTERRUPTED
 from . import conflicts, read_reply
 from .bases import WORTH_FETCHING, Around, Bases
 from .cache import Cache, Known
@@ -252,6 +253,9 @@ def _note(run: Run, call: AnyCall) -> None:
     if not isinstance(call, PutCall):
         if call.key not in run.built_on:
             run.seen_writes.setdefault(call.key, {})[call.stamp] = call.task.channel_mask
+        if call.key[0] == ROOT_KEY and call.task.outcome & INTERRUPTED:
+            run.asked_at = call.key[1]
+        run.calls_tasks |= call.task.task_path.startswith(conventions.CALLED_TASK)
         return
     if call.after is not None:
         run.built_on.add(call.after)
@@ -261,6 +265,7 @@ def _note(run: Run, call: AnyCall) -> None:
     if call.key[0] == ROOT_KEY:
         run.put_ids.add(call.key[1])
         run.may_write_more = call.has_work or is_stub(call.metadata)
+        run.lone_step = call.key[1] if call.has_one_task else None
         # An input checkpoint holds the input only as a task, which the next input would discard.
         run.has_stored_input |= call.metadata.get("source") in ("loop", "update")
 

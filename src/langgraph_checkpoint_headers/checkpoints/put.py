@@ -22,7 +22,7 @@ from ..storage import headers, metadata
 from ..storage.headers import EXTRAS
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
-from ..storage.work_left import has_work_left
+from ..storage.work_left import has_one_task, has_work_left
 from . import transcripts
 
 _SCALARS = (str, int, float, bytes, type(None))
@@ -72,6 +72,7 @@ def serialize_put(
         merged,
         codec,
         has_work=has_work,
+        has_one_task=has_one_task(objects),
         values=values,
         serialize=lambda name: unchanged[name] or codec.dump(name, objects[name]),
         versions=versions,

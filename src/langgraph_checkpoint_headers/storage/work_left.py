@@ -40,6 +40,13 @@ def has_work_left(
     )
 
 
+def has_one_task(values: Mapping[str, Any]) -> bool:
+    """Whether it is certain that exactly one node of a `StateGraph` runs next."""
+    triggers = [name for name in values if name.startswith(TRIGGERS)]
+    sends = values.get(TASKS, [])
+    return "__start__" not in triggers and type(sends) is list and len(triggers) + len(sends) == 1
+
+
 def _all_arrived(channel: str, arrived: Any) -> bool:
     """A barrier is named "join:a+b:node", and holds the names that have arrived."""
     match arrived:
