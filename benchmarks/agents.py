@@ -48,7 +48,7 @@ _HEAVY = shapes.sent_state, shapes.images, shapes.forks_beside_a_document
 
 async def costs(bench):
     bench.heading("Cost of saving", "official", "ours", "ratio", "floor", "with commits")
-    for turns, usual, if_heavy in (5, 15, 5), (60, 3, 1):
+    for turns, usual, if_heavy in (5, 31, 5), (60, 9, 1):
         for name, shape in SHAPES.items():
             if not bench.wants(title := f"{name}, {turns} turns"):
                 continue
