@@ -1,6 +1,6 @@
 import json
 import zlib
-from datetime import date
+from datetime import UTC, datetime
 from enum import Enum
 
 import pytest
@@ -109,11 +109,11 @@ class Stage(Enum):
 @pytest.mark.parametrize(
     "text",
     ["HumanMessage", "additional_kwargs", "langchain_core", "branch:to:reply", "model_validate",
-     "waiting-for", "2027-01-02", "message-number-1", "my_settings", "user-0001", "short"],
+     "waiting-for", "2001-02-03", "message-number-1", "my_settings", "user-0001", "short"],
 )  # fmt: skip
 async def test_text_that_the_thread_needs_is_refused_and_nothing_changes(saver, other, text):
     await graphs.talking(saver).ainvoke(said("message-number-1"), thread())
-    odd = [SECRET, Stage.WAITING, date(2027, 1, 2), {"my_settings": 1}]
+    odd = [SECRET, Stage.WAITING, datetime(2001, 2, 3, tzinfo=UTC), {"my_settings": 1}]
     await put(saver, on(checkpoint_ns="odd"), {"odd": odd, "users": {"user-0001": 1, "*" * 9: 2}})
     before = await listed(other.alist(thread()))
     with pytest.raises(InvalidInputError, match="ive") as refusal:
