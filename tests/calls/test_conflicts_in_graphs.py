@@ -92,7 +92,10 @@ def no_pause():
 async def test_every_turn_that_returned_is_there_in_the_end(saver, other, rival, build, durability):
     async def send(number):
         graph = build(other if number % 2 and rival != "same saver" else saver, no_pause)
-        for turn in range(10 * number, 10 * number + 3):
+        # Rivals may refuse each other every time, so the last one goes on until a turn returns.
+        for turn in range(10 * number, 99):
+            if turn >= 10 * number + 3 and (returned or number < 3):
+                return
             with suppress(ThreadConflictError):
                 await turns(graph, 1, start=turn, durability=durability)
                 returned.append(turn)
