@@ -266,3 +266,16 @@ async def test_flipped_bit_in_any_row_is_an_error(saver, other, sql, damage):
     await sql.execute(damage)
     with pytest.raises(DamagedDataError, match="thread 't'"):
         await other.aget_tuple(on())
+
+
+async def test_attempt_that_runs_out_of_time_does_not_hide_why_the_first_failed(saver, monkeypatch):
+    async def fail(*_):
+        database.leases.turns.release()
+        raise errors.pop() if errors else TimeoutError
+
+    await saver.aget_tuple(on())
+    database, errors = saver.scope.database, [ConnectionRefusedError("shut for the night")]
+    monkeypatch.setattr(database, "deadline", 1)
+    monkeypatch.setattr(database, "_attempt", fail)
+    with pytest.raises(DatabaseUnavailableError, match=r"shut for the night.*TimeoutError"):
+        await saver.aget_tuple(on())

@@ -175,7 +175,7 @@ class Database:
         if needs_schema and not self._has_schema:
             await self._check_schema()
         called_at, limit = time.monotonic(), self.deadline * ATTEMPT_SHARE
-        backoff = None
+        backoff = cause = None
         while True:
             await self._wait_for_turn(called_at)
             try:
@@ -183,6 +183,10 @@ class Database:
             except driver_errors.DRIVER_ERRORS as raised:
                 error = driver_errors.unwrap(raised)
             reason = driver_errors.describe(error)
+            if not isinstance(error, TimeoutError):
+                cause = reason
+            elif cause:  # The last attempts have little time, which must not hide the cause.
+                reason = f"{cause}, and then {reason}"
             if driver_errors.is_outage(error, has_connected=self._has_connected):
                 self._outage = self._outage or (max(called_at, time.monotonic() - limit), reason)
             elif not driver_errors.is_contention(error):
