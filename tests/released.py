@@ -1,6 +1,6 @@
-"""Dumps of what each release stored, with what reading them must give.
+"""The fixtures of each release: its SQL, a dump of what it stored, and what reading that gives.
 
-`python -m tests.released` writes the pair for the current revision. Once that revision is
+`python -m tests.released` writes them for the current revision. Once that revision is
 released, its files are never written again.
 """
 
@@ -19,6 +19,7 @@ from langgraph.types import Interrupt, Send
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.migrations.scripts import History
 from langgraph_checkpoint_headers.postgres import schema
 from langgraph_checkpoint_headers.storage.metadata import searchable
 from tests.support import graphs
@@ -30,6 +31,24 @@ SCHEMA = "released"
 OLDEST_POSTGRES = 15
 # Those of the first release, which its fixture holds.
 SUMMARY_FIELDS = "thread_id", "status", "metadata", "created_at", "updated_at", "cursor"
+RELEASED = sorted(path.name[8:12] for path in FIXTURES.glob("release_*.sql.gz"))
+
+
+def unpacked(revision, suffix):
+    return gzip.decompress((FIXTURES / f"release_{revision}.{suffix}.gz").read_bytes()).decode()
+
+
+def statements_of(revision):
+    history = History()
+    functions = history.functions_of(revision)
+    found = {
+        "upgrade": history.emitted(revision, "upgrade"),
+        "functions": [*functions.shared.values(), *functions.per_partition.values()],
+    }
+    for name, discard in (("downgrade", False), ("discard", True)):
+        with history.without_alembic(discard=discard):
+            found[name] = history.emitted(revision, "downgrade")
+    return found
 
 
 async def store_every_kind(saver, encrypted):
@@ -118,7 +137,8 @@ if __name__ == "__main__":
             [server.binaries / "pg_dump", *options, server.url], text=True
         )
     dump = re.sub(r"^\\(un)?restrict .*\n", "", dump, flags=re.MULTILINE)  # Only psql knows these.
-    for suffix, text in (("sql", dump), ("json", expected)):
+    statements = json.dumps(statements_of(schema.REVISION))
+    for suffix, text in (("sql", dump), ("json", expected), ("statements.json", statements)):
         (FIXTURES / f"release_{schema.REVISION}.{suffix}.gz").write_bytes(
             gzip.compress(text.encode())
         )

@@ -10,8 +10,9 @@ import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, SchemaError
 from langgraph_checkpoint_headers.maintenance import partitions
+from langgraph_checkpoint_headers.migrations.scripts import History
 from langgraph_checkpoint_headers.postgres import functions, tables
-from langgraph_checkpoint_headers.postgres.schema import DEFAULT
+from langgraph_checkpoint_headers.postgres.schema import DEFAULT, REVISION
 from tests.support import released
 from tests.support.checkpoints import grow, ids, listed, on, put, until, values
 from tests.support.commands import alembic, as_json, command
@@ -80,9 +81,11 @@ async def test_upgraded_database_is_the_same_as_a_new_one(url, empty_schema, con
     installed = await connection.fetch(
         "SELECT proname::text FROM pg_proc WHERE pronamespace = current_schema()::regnamespace"
     )
-    names, keys = functions.current(), await keys_of(connection)
+    names, keys = functions.CURRENT, await keys_of(connection)
     copies = [f"{name}_{key}" for name in names.per_partition for key in keys]
-    assert sorted(name for [name] in installed) == sorted(names.shared + copies)
+    assert sorted(name for [name] in installed) == sorted(
+        [*names.shared, "partition_functions", *copies]
+    )
 
 
 async def test_downgrade_gives_back_the_released_schema(url, empty_schema, connection):
@@ -236,9 +239,9 @@ async def test_upgrade_waits_for_a_partition_that_the_release_is_making(
     await assert_copies_are_current(connection)
 
 
-async def test_partition_that_is_made_during_a_migration_gets_its_functions(saver, sql):
+async def test_partition_that_is_made_during_a_migration_gets_its_functions(schema, saver, sql):
     async with sql.transaction():
-        for statement in functions.installation("9999"):
+        for statement in History().upgrade(schema, REVISION, REVISION):
             await sql.execute(statement.replace("BEGIN\n", "BEGIN -- As a later release has it.\n"))
         making = asyncio.create_task(partitions.create(saver.scope.database, 7))
         await someone_waits(sql)
@@ -248,7 +251,7 @@ async def test_partition_that_is_made_during_a_migration_gets_its_functions(save
 
 async def assert_copies_are_current(sql):
     newest = (await keys_of(sql))[-1]
-    for name in functions.current().per_partition:
+    for name in functions.CURRENT.per_partition:
         source = "SELECT prosrc FROM pg_proc WHERE oid = $1::text::regproc"
         expected = (await sql.fetchval(source, f"{name}_{newest}")).replace(str(newest), "7")
         assert await sql.fetchval(source, f"{name}_7") == expected

@@ -1,4 +1,3 @@
-import gzip
 import json
 import os
 import shutil
@@ -13,7 +12,7 @@ from uv import find_uv_bin
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from langgraph_checkpoint_headers.migrations.scripts import History
-from tests.released import FIXTURES, SCHEMA, read_everything
+from tests.released import RELEASED, SCHEMA, read_everything, statements_of, unpacked
 from tests.support import graphs
 from tests.support.applications import Project
 from tests.support.checkpoints import encrypting
@@ -115,22 +114,28 @@ def test_application_on_the_wheel_deploys_and_restores_as_the_manual_says(instal
         assert use("After") == "Before Hello After Hello\n"
 
 
-@pytest.mark.parametrize("revision", History().revisions)
-async def test_what_a_release_stored_upgrades_reads_and_goes_on(url, revision):
-    def unpacked(suffix):
-        return gzip.decompress((FIXTURES / f"release_{revision}.{suffix}.gz").read_bytes()).decode()
+@pytest.mark.parametrize("revision", RELEASED)
+def test_released_revision_emits_the_statements_that_it_was_released_with(revision):
+    assert statements_of(revision) == json.loads(unpacked(revision, "statements.json"))
 
+
+def test_every_revision_but_the_newest_has_its_fixtures():
+    assert RELEASED in (History().revisions, History().revisions[:-1])
+
+
+@pytest.mark.parametrize("revision", RELEASED)
+async def test_what_a_release_stored_upgrades_reads_and_goes_on(url, revision):
     async with (
         own_database(url) as restored,
         AsyncHeaderSaver.from_conn_string(restored, schema=SCHEMA) as saver,
         AsyncHeaderSaver.from_conn_string(restored, schema=SCHEMA, serde=encrypting()) as encrypted,
     ):
         connection = await asyncpg.connect(restored)
-        await connection.execute(unpacked("sql"))
+        await connection.execute(unpacked(revision, "sql"))
         await connection.close()
         await saver.setup()
         savers = saver, encrypted.for_tenant("encrypted")
-        assert await read_everything(*savers) == json.loads(unpacked("json"))
+        assert await read_everything(*savers) == json.loads(unpacked(revision, "json"))
 
         await saver.amaintain(ttl=timedelta(days=36_500))
         await saver.aprune(["deltas"])

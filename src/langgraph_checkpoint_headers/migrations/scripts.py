@@ -6,9 +6,9 @@ A revision does not reach the database itself. It hands its statements to `execu
 
 import re
 from argparse import Namespace
-from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Literal
 
 from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
@@ -17,19 +17,15 @@ from alembic.util import CommandError
 
 from ..errors import InvalidInputError
 from ..postgres import functions, schema
-from ..postgres.functions import filled
+from ..postgres.functions import Functions, filled
 from . import framing
 
 # Before the first revision. Revisions are numbered, and None stands for this among them.
 BASE = "base"
 _STATEMENT_END = re.compile(r";\n(?=\n\S|\Z)")
-# To the downgrade of revision 0001, which is released and so is never edited.
-_CORRECTIONS = {
-    # Citus cannot run a query of no columns.
-    "(SELECT FROM threads)": "(TABLE threads)",
-    # In an application's project, this advice would remove the application's tables too.
-    "alembic -x discard=true downgrade base": "checkpoint-headers downgrade base --discard",
-}
+# The first revision whose functions are installed after it. Revision 0001 makes its own.
+_FIRST_WITH_FUNCTIONS = "0002"
+_PROPAGATE = filled("propagate_if_distributed")
 _collected: ContextVar[list[str]] = ContextVar("statements")
 
 
@@ -76,10 +72,12 @@ class History:
             return []
         statements = [] if start else framing.creation(name)
         statements.append(_require_revision(start))
+        if start:
+            statements.append(filled("hold_up_savers"))
         for step in steps:
-            statements += _collect(self._modules[step].upgrade)
-        if target == self.head:
-            statements += [filled("propagate_if_distributed"), *functions.installation(self.head)]
+            statements += [_PROPAGATE, *self.emitted(step, "upgrade")]
+        if target and target >= _FIRST_WITH_FUNCTIONS:
+            statements += self._installation(target, start)
         return statements + _record(target)
 
     def downgrade(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:
@@ -87,33 +85,49 @@ class History:
         steps = self._between(target, self.resolve(start))
         if not steps:
             return []
-        statements = [_require_revision(start)]
+        statements = [_require_revision(start), filled("hold_up_savers")]
         if discard and target is None:
             statements.append(filled("discard_data"))
         for step in reversed(steps):
-            statements += _collect(self._modules[step].downgrade)
-        for old, new in _CORRECTIONS.items():
-            statements = [each.replace(old, new) for each in statements]
+            if step == _FIRST_WITH_FUNCTIONS:
+                statements += [_PROPAGATE, filled("drop_retired_functions")]
+            statements += [_PROPAGATE, *self.emitted(step, "downgrade")]
+            if step > _FIRST_WITH_FUNCTIONS:
+                statements += self._installation(self._modules[step].down_revision, step)
         return statements + _record(target)
 
     def downgrade_alone(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:
         """As `downgrade`, for the command."""
-        config = Config(cmd_opts=Namespace(x=[f"discard={str(discard).lower()}"]))
-        with EnvironmentContext(config, self._directory):
+        with self.without_alembic(discard=discard):
             return self.downgrade(start, target, discard=discard)
+
+    def without_alembic(self, *, discard: bool) -> EnvironmentContext:
+        """Stands in for the command `alembic`, which revision 0001 asks for `-x discard`."""
+        config = Config(cmd_opts=Namespace(x=[f"discard={str(discard).lower()}"]))
+        return EnvironmentContext(config, self._directory)
+
+    def emitted(self, revision: str, direction: Literal["upgrade", "downgrade"]) -> list[str]:
+        """What the revision itself hands to `execute`."""
+        statements: list[str] = []
+        token = _collected.set(statements)
+        try:
+            getattr(self._modules[revision], direction)()
+        finally:
+            _collected.reset(token)
+        return statements
+
+    def functions_of(self, revision: str | None) -> Functions:
+        """The newest revision has today's. Each earlier one keeps a copy of its own."""
+        if revision == self.head:
+            return functions.CURRENT
+        return Functions.read(Path(self._directory.versions, revision or BASE, "functions"))
+
+    def _installation(self, revision: str, replaced: str | None) -> list[str]:
+        new, old = self.functions_of(revision), self.functions_of(replaced)
+        return [_PROPAGATE, *functions.installation(revision, new, old)]
 
     def _between(self, older: str | None, newer: str | None) -> list[str]:
         return [each for each in self.revisions if (older or "") < each <= (newer or "")]
-
-
-def _collect(step: Callable[[], None]) -> Iterable[str]:
-    statements = [filled("propagate_if_distributed")]
-    token = _collected.set(statements)
-    try:
-        step()
-    finally:
-        _collected.reset(token)
-    return statements
 
 
 def _require_revision(start: str | None) -> str:

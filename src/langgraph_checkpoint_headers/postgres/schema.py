@@ -12,7 +12,7 @@ from .driver_errors import MIGRATE
 DEFAULT = "checkpoint_headers"
 ENVIRONMENT_VARIABLE = "CHECKPOINT_HEADERS_SCHEMA"
 # The revision that this release needs. Revisions are numbered, so they sort by age.
-REVISION = "0002"
+REVISION = "0003"
 # Not "alembic_version", so that the schema can be one that an application's history uses too.
 VERSION_TABLE = "checkpoint_headers_version"
 # Held until commit. The number is arbitrary.

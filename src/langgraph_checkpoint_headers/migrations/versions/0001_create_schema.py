@@ -44,9 +44,9 @@ def downgrade() -> None:
     execute("LOCK threads IN ACCESS EXCLUSIVE MODE")
     if context.get_x_argument(as_dictionary=True).get("discard") not in ("true", "yes", "1"):
         execute(
-            """DO $$ BEGIN IF EXISTS (SELECT FROM threads) THEN
+            """DO $$ BEGIN IF EXISTS (TABLE threads) THEN
                 RAISE 'The schema still holds threads. To discard them, run: %',
-                      'alembic -x discard=true downgrade base';
+                      'checkpoint-headers downgrade base --discard';
             END IF; END $$"""
         )
     execute("UPDATE partitions SET is_open = false")

@@ -77,7 +77,7 @@ END $$
 
 -- name: hold_up_savers
 -- Every call of a saver reads `settings`, so this waits for those under way and holds up the rest.
-LOCK settings
+LOCK settings, threads, blobs, headers, transcripts, writes
 
 -- name: partition_functions
 CREATE OR REPLACE FUNCTION partition_functions()
@@ -85,29 +85,61 @@ RETURNS TABLE (name text, definition text)
 LANGUAGE sql IMMUTABLE
 AS $rows$ VALUES <rows> $rows$
 
--- name: specialize_everywhere
-SELECT specialize_functions(key) FROM unnest(ARRAY(SELECT partition_key FROM partitions)) key
-
 -- name: record_installation
 UPDATE settings SET installed_in = current_schema(), revision = <revision>
 
 -- name: our_functions
 -- By name, since the schema may hold an application's functions too.
-SELECT p.oid::regprocedure AS signature, proname::text AS name, prosecdef AS runs_as_owner
+SELECT p.oid::regprocedure AS signature, proname::text AS name, prosecdef AS runs_as_owner,
+       p.ctid AS row_version
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
 WHERE nspname = current_schema() AND proname = ANY (<shared> || ARRAY(
     SELECT original || '_' || key
     FROM unnest(<per_partition>) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key))
 
--- name: drop_functions
+-- name: retire_function
+-- A call that has already looked the function up would fail if it were dropped now. Under another
+-- name it still serves that call, while every later one, prepared or not, finds its successor.
+EXECUTE format('ALTER FUNCTION %s RENAME TO %I', ours.signature, 'retired_by_upgrade_' || ours.name)
+
+-- name: drop_retired_functions
 DO $$
 DECLARE
-    ours record;
+    signature regprocedure;
 BEGIN
-    FOR ours IN {our_functions} LOOP
-        EXECUTE format('DROP FUNCTION %s', ours.signature);
+    FOR signature IN
+        SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+        WHERE nspname = current_schema() AND starts_with(proname, 'retired_by_upgrade_')
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', signature);
     END LOOP;
 END $$
+
+-- name: replace_functions
+-- A function is replaced in place where it can be. One that no new text has replaced has other
+-- arguments now, or is no longer needed.
+DO $replace$
+DECLARE
+    earlier_versions tid[] := ARRAY(SELECT row_version FROM ({our_functions}) ours);
+    successor record;
+    ours record;
+BEGIN
+    FOR successor IN SELECT * FROM (VALUES <rows>) texts (name, definition) LOOP
+        BEGIN
+            EXECUTE successor.definition;
+        EXCEPTION WHEN invalid_function_definition THEN
+            -- Its result has another type, or one of its arguments another name.
+            FOR ours IN {our_functions} AND proname = successor.name LOOP
+                {retire_function};
+            END LOOP;
+            EXECUTE successor.definition;
+        END;
+    END LOOP;
+    PERFORM specialize_functions(key) FROM unnest(ARRAY(SELECT partition_key FROM partitions)) key;
+    FOR ours IN {our_functions} AND p.ctid = ANY (earlier_versions) LOOP
+        {retire_function};
+    END LOOP;
+END $replace$
 
 -- name: rights_on_blobs
 SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,

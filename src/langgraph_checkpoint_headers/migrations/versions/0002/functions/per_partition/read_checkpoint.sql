@@ -1,0 +1,65 @@
+-- One checkpoint: by id, or else the namespace's latest. Its values are not sent if its token is
+-- among the request's `held`. With `channels`, those channels alone, and no pending writes.
+CREATE OR REPLACE FUNCTION read_checkpoint_{partition}(key uuid, ns bigint, id text, request jsonb)
+RETURNS TABLE (info text, data bytea)
+LANGUAGE plpgsql
+AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE here AS (
+    SELECT json_build_array('thread', generation, token, seq, head_id, head_has_work, written_id, halted_id,
+                 last_chain, recent, trimmed_channels, claim,
+                 claim IS NOT NULL AND claimed_until > now())::text AS thread, seq AS calls FROM threads
+    WHERE thread_key = key AND (partition_key = {partition}) IS TRUE
+), header AS (
+        SELECT h.* FROM here, headers h
+        WHERE thread_key = key AND partition_key = {partition} AND ns_key = ns AND checkpoint_id = coalesce(id, (SELECT max(checkpoint_id) FROM headers WHERE thread_key = key AND partition_key = {partition} AND ns_key = ns AND serves IS NULL))
+    ), wanted AS (
+        SELECT ns_key, unnest(ARRAY[checkpoint_id, CASE WHEN predates_v4 THEN parent_id END])
+            AS checkpoint_id
+        FROM header WHERE NOT request ? 'channels'
+    ), pending AS (
+    SELECT w.* FROM wanted, LATERAL (
+        SELECT ns_key, checkpoint_id, seq, call_id, channel_mask, group_id, places, data FROM writes
+        WHERE thread_key = key AND partition_key = {partition} AND ns_key = wanted.ns_key AND checkpoint_id = wanted.checkpoint_id
+        OFFSET 0
+    ) w
+), linked AS (
+        SELECT group_id, ARRAY[chain, length] FROM header, LATERAL (
+    SELECT channel, (link->>0)::integer AS chain, (link->>1)::integer AS length,
+           link->>2 AS checksum, (link->>3)::bigint AS size, link->>5 = 'true' AS is_snapshot,
+           link->6->>0 AS transcript_id, (link->6->>1)::integer AS transcript_head
+    FROM json_each(manifest) AS listed (channel, link)
+) links
+        WHERE NOT request->'held' @> to_jsonb(stamp # group_id)
+          AND coalesce(request->'channels' ? channel, true)
+        UNION ALL SELECT group_id, places FROM pending
+    ), needed (group_id, places) AS (
+    SELECT * FROM linked AS given (group_id, places) WHERE sign(places[2]) = 1
+    UNION
+    SELECT group_id, more FROM needed, LATERAL (
+        SELECT places[3:] WHERE cardinality(places) > 2
+        UNION ALL
+        (SELECT bases FROM blobs
+         WHERE thread_key = key AND partition_key = {partition} AND group_id = needed.group_id AND chain = places[1] AND position = 0
+           AND bases IS NOT NULL
+         LIMIT 1)
+    ) next (more)
+)
+    SELECT thread, NULL::bytea FROM here
+    UNION ALL SELECT json_build_array('header', namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest::text, serves)::text, body FROM header
+    UNION ALL SELECT json_build_array('writes', ns_key, checkpoint_id, seq, call_id, channel_mask, group_id)::text,
+       data
+FROM pending
+    UNION ALL SELECT json_build_array('blob', group_id, chain, position, bases)::text, data
+FROM (
+    SELECT group_id, array_agg(places[1]) AS chains, max(places[2]) AS length FROM needed GROUP BY 1
+) of_group, LATERAL (
+    SELECT chain, position, bases, data FROM blobs
+    WHERE thread_key = key AND partition_key = {partition} AND group_id = of_group.group_id AND chain = ANY (chains)
+      AND position < length
+    OFFSET 0
+) blob;
+END
+$$
