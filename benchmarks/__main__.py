@@ -3,10 +3,11 @@ import asyncio
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
-from . import agents, calls, commands, plot, product, resources, runs, scale, store
+from . import agents, calls, commands, plot, product, resources, runs, scale, store, turns
 from .harness import Bench
 
 SECTIONS = {
+    "turns": turns.short_chats,
     "agents": agents.costs,
     "shapes": agents.sizes,
     "runs": runs.whole_runs,
@@ -31,13 +32,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--only", action="append", default=[], help="rows with this in the title")
+    parser.add_argument("--repeats", type=int, help="of each chat in the section `turns`")
     parser.add_argument("--pgbouncer", help="the PgBouncer program, for the rows through it")
     given = parser.parse_args()
     if unknown := set(given.sections) - SECTIONS.keys():
         parser.error(f"there is no section {unknown.pop()!r}")
     with throwaway_postgres() as server:
         for name in given.sections or SECTIONS:
-            asyncio.run(SECTIONS[name](Bench(server.url, given.only, given.pgbouncer)))
+            bench = Bench(server.url, given.only, given.pgbouncer, given.repeats)
+            asyncio.run(SECTIONS[name](bench))
 
 
 if __name__ == "__main__":

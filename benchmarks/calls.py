@@ -3,15 +3,14 @@
 from datetime import timedelta
 
 import asyncpg
-from langgraph.checkpoint.postgres import PostgresSaver
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver
+from langgraph_checkpoint_headers import AsyncHeaderSaver
 from tests.support.checkpoints import listed
 
 from . import seeding
 from . import workloads as w
 from .floor import durable_floor
-from .harness import FLOOR, OURS, POOL, SINGLE, contenders, new_id, race
+from .harness import FLOOR, OURS, POOL, SINGLE, contenders, new_id, race, sync_contenders
 
 _NEVER_SEEN = "the same, never seen"
 _NO_SAVER = {FLOOR: None}
@@ -74,8 +73,8 @@ async def _sync_calls(bench, url):
     async def history(saver, _):
         assert len([*saver.list(w.on("read"))]) == 3
 
-    with HeaderSaver.from_conn_string(url) as ours, PostgresSaver.from_conn_string(url) as official:
-        savers = {OURS: ours, SINGLE: official}
+    with sync_contenders(url) as savers:
+        del savers[FLOOR]
         bench.timed_row("Sync: the latest, tiny", await race(savers, latest, 15, calls=200))
         bench.timed_row("Sync: 3 tiny checkpoints", await race(savers, history, 15, calls=100))
 

@@ -6,17 +6,18 @@ import operator
 import statistics
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import asyncpg
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 from rich.filesize import decimal
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver
 from tests.support.databases import own_database
 
 from .floor import FloorSaver
@@ -44,6 +45,7 @@ class Bench:
     server_url: str
     only: list[str]
     pgbouncer: str | None
+    repeats: int | None = None
     _printed: set = field(default_factory=set)
 
     def wants(self, *titles):
@@ -111,6 +113,13 @@ async def contenders(url, serde=None, *, can_prepare=True, floor=True):
             SINGLE: single,
             POOL: AsyncPostgresSaver(pool, serde=serde),
         } | ({FLOOR: FloorSaver()} if floor else {})
+
+
+@contextmanager
+def sync_contenders(url):
+    """The official sync saver makes one call at a time, so a pool would gain it nothing."""
+    with HeaderSaver.from_conn_string(url) as ours, PostgresSaver.from_conn_string(url) as official:
+        yield {OURS: ours, SINGLE: official, FLOOR: FloorSaver()}
 
 
 async def race(savers, work, repeats, *, prepare=None, calls=1):

@@ -102,15 +102,20 @@ async def server_cpu(bench):
         work, turns, runs = cases[title]
         async with bench.database() as url, contenders(url) as savers:
             connection, spent = await asyncpg.connect(url), dict.fromkeys((SINGLE, OURS), 0)
-            backends = [pid for [pid] in await connection.fetch(_BACKENDS)]
+            pids = await backends(connection)
             await connection.close()
             for is_warm in (False, *[True] * runs):
                 for name in spent:
-                    before = _cpu_seconds(backends)
+                    before = cpu_seconds(pids)
                     await work(savers[name], new_id())
-                    spent[name] += is_warm * (_cpu_seconds(backends) - before) / turns / runs
+                    spent[name] += is_warm * (cpu_seconds(pids) - before) / turns / runs
         bench.row(title, *map(seconds, spent.values()), f"{spent[SINGLE] / spent[OURS]:.1f}x")
 
 
-def _cpu_seconds(pids):
+async def backends(connection):
+    """The processes that serve the other connections to its database."""
+    return [pid for [pid] in await connection.fetch(_BACKENDS)]
+
+
+def cpu_seconds(pids):
     return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9

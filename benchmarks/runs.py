@@ -1,26 +1,15 @@
 """Whole graph runs: their time, their disk and their WAL."""
 
 import subprocess
-import sys
-from contextlib import asynccontextmanager
 
-from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_checkpoint_headers import HeaderSaver
 from tests.support.pgbouncer import pgbouncer_to
 
 from . import workloads as w
-from .floor import FloorSaver, durable_floor
-from .harness import (
-    DURABLE,
-    FLOOR,
-    OURS,
-    SINGLE,
-    contenders,
-    footprint,
-    race,
-)
+from .floor import durable_floor
+from .harness import DURABLE, OURS, SINGLE, contenders, footprint, race, sync_contenders
+from .latency import far_away
 
 # A title, the workload and how often to run it.
 RUNS = [
@@ -66,16 +55,12 @@ async def other_settings(bench):
                     can_prepare = _keeps_prepared_statements(bench.pgbouncer)
                     await _row(bench, name, work, repeats, pooled, can_prepare=can_prepare)
             if bench.wants(name := f"{title}, 2 ms of latency"):
-                async with _delayed(url, 0.002) as distant:
+                with far_away(url) as distant:
                     await _row(bench, name, work, repeats, distant)
     for turns, repeats in ((5, 21), (100, 3)):
         if bench.wants(name := f"{turns}-turn chat, sync savers"):
             async with bench.database() as url:
-                with (
-                    HeaderSaver.from_conn_string(url) as ours,
-                    PostgresSaver.from_conn_string(url) as official,
-                ):
-                    savers = {OURS: ours, SINGLE: official, FLOOR: FloorSaver()}
+                with sync_contenders(url) as savers:
                     await race(savers, w.sync_chat(2), 1)
                     bench.timed_row(name, await race(savers, w.sync_chat(turns), repeats))
 
@@ -110,13 +95,3 @@ async def _row(bench, title, work, repeats, url, more=(), **options):
 def _keeps_prepared_statements(program):
     version = subprocess.check_output([program, "--version"], text=True).split()[1]
     return tuple(map(int, version.split("."))) >= (1, 24)  # By default, that is.
-
-
-@asynccontextmanager
-async def _delayed(url, delay):
-    command = [sys.executable, "-m", "tests.support.proxy", url, str(delay)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
-        try:
-            yield proxy.stdout.readline().strip()
-        finally:
-            proxy.kill()

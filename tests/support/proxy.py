@@ -1,7 +1,6 @@
 """A TCP proxy in front of the test's own server, which can delay, drop and swallow."""
 
 import asyncio
-import sys
 import time
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
@@ -115,13 +114,3 @@ async def proxy_to(url, delay=0):
         server.close()
         proxy.cut()
         await asyncio.sleep(0)
-
-
-async def _main(url, delay):
-    async with proxy_to(url, float(delay)) as proxy:
-        print(proxy.url, flush=True)
-        await asyncio.Event().wait()
-
-
-if __name__ == "__main__":
-    asyncio.run(_main(*sys.argv[1:]))

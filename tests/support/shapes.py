@@ -4,10 +4,12 @@ A shape is given a saver, and returns its graph and a function that plays one tu
 turn is a question, a tool call, its result and an answer: about 5 KB of prose and code.
 """
 
+import asyncio
 import base64
 import json
 import operator
 import random
+import time
 from typing import Annotated, TypedDict
 
 from deepagents import create_deep_agent
@@ -20,7 +22,8 @@ from langchain.agents.middleware import (
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.tools import tool
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import StructuredTool, tool
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import InjectedState
 from langgraph.types import Command, Send
@@ -48,12 +51,13 @@ class ScriptedModel(BaseChatModel):
     """Calls one tool for each question, and then answers."""
 
     tool: str = "read_page"
+    seconds: float = 0
     _llm_type = property(lambda self: "scripted")
 
     def bind_tools(self, tools, **options):
         return self
 
-    def _generate(self, messages, stop=None, run_manager=None, **options):
+    def _reply(self, messages):
         turn = turn_of(messages)
         message = AIMessage(answer(turn))
         if messages[-1].type == "human":
@@ -64,14 +68,31 @@ class ScriptedModel(BaseChatModel):
             message = AIMessage("", tool_calls=[call])
         return ChatResult(generations=[ChatGeneration(message=message)])
 
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        time.sleep(self.seconds)
+        return self._reply(messages)
+
     async def _agenerate(self, messages, stop=None, run_manager=None, **options):
-        return self._generate(messages)
+        if self.seconds:
+            await asyncio.sleep(self.seconds)
+        return self._reply(messages)
 
 
-@tool
-async def read_page(page: int) -> str:
+def _and_async(function):
+    """The function and an async twin, without which an async graph would call it in a thread."""
+
+    async def twin(*arguments, **named):
+        return function(*arguments, **named)
+
+    return function, twin
+
+
+def _read_page(page: int) -> str:
     """Read one page of the source."""
     return page_of(page)
+
+
+read_page = StructuredTool.from_function(*_and_async(_read_page), name="read_page")
 
 
 def _chat(graph, ask=question):
@@ -81,33 +102,39 @@ def _chat(graph, ask=question):
     return graph, play
 
 
-def _agent(saver=None, **options):
-    return create_agent(ScriptedModel(), [read_page], checkpointer=saver, **options)
+def _agent(saver=None, model_seconds=0, **options):
+    model = ScriptedModel(seconds=model_seconds)
+    return create_agent(model, [read_page], checkpointer=saver, **options)
 
 
-def one_agent(saver):
-    return _chat(_agent(saver))
+def one_agent(saver, model_seconds=0):
+    return _chat(_agent(saver, model_seconds))
 
 
-def middlewares(saver):
+def middlewares(saver, model_seconds=0):
     middleware = [
         ModelCallLimitMiddleware(run_limit=9),
         ToolCallLimitMiddleware(run_limit=9),
         HumanInTheLoopMiddleware({"another_tool": True}),
     ]
-    return _chat(_agent(saver, middleware=middleware))
+    return _chat(_agent(saver, model_seconds, middleware=middleware))
 
 
-def deep(saver):
-    return _chat(create_deep_agent(model=ScriptedModel(tool="write_file"), checkpointer=saver))
+def deep(saver, model_seconds=0):
+    model = ScriptedModel(tool="write_file", seconds=model_seconds)
+    return _chat(create_deep_agent(model=model, checkpointer=saver))
 
 
-def supervisor(saver):
-    async def choose(state):
+def supervisor(saver, model_seconds=0):
+    def choose(state):
         return Command(goto=("first", "second")[turn_of(state["messages"]) % 2])
 
-    builder = StateGraph(MessagesState).add_node(choose, destinations=("first", "second"))
-    builder.add_node("first", _agent()).add_node("second", _agent()).add_edge(START, "choose")
+    builder = StateGraph(MessagesState).add_edge(START, "choose")
+    builder.add_node(
+        "choose", RunnableLambda(*_and_async(choose)), destinations=("first", "second")
+    )
+    for name in ("first", "second"):
+        builder.add_node(name, _agent(None, model_seconds))
     return _chat(builder.compile(checkpointer=saver))
 
 
