@@ -11,8 +11,8 @@ from tests.support import shapes
 
 from . import workloads as w
 from .floor import durable_floor
-from .harness import DURABLE, OURS, SINGLE, contenders, race
-from .runs import footprint_of
+from .harness import DURABLE, contenders, race
+from .runs import size_row
 
 SHAPES = {
     "One `create_agent`": shapes.one_agent,
@@ -73,5 +73,4 @@ async def sizes(bench):
     )
     for title, work in works.items():
         if bench.wants(title):
-            official, ours = [await footprint_of(bench, work, name) for name in (SINGLE, OURS)]
-            bench.sized_row(title, *zip(official, ours, strict=True))
+            await size_row(bench, title, work)

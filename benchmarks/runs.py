@@ -4,6 +4,7 @@ import subprocess
 
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+from langgraph_checkpoint_headers.keys import Thread
 from tests.support.pgbouncer import pgbouncer_to
 
 from . import workloads as w
@@ -69,18 +70,32 @@ async def sizes(bench):
     bench.heading("Disk, and WAL", "official", "ours", "ratio", "official", "ours", "ratio")
     for title, work, _ in RUNS:
         if title != "5-turn chat" and bench.wants(f"{title}, size"):
-            official, ours = [await footprint_of(bench, work, name) for name in (SINGLE, OURS)]
-            bench.sized_row(title, *zip(official, ours, strict=True))
+            await size_row(bench, title, work)
 
 
-async def footprint_of(bench, work, name):
-    """In a database of its own, so that no vacuum of the other's tables adds to its WAL.
+async def size_row(bench, title, work):
+    """A thread that grows at the end of an index fills its pages, and one that grows before
+    another thread leaves them half empty. Both are measured, and the worse ratio is shown."""
+    orders = []
+    for neighbour in _first_and_last_thread():
+        official, ours = [await _footprint(bench, work, n, neighbour) for n in (SINGLE, OURS)]
+        orders.append(zip(official, ours, strict=True))
+    worst = (min(pairs, key=lambda pair: pair[0] / pair[1]) for pairs in zip(*orders, strict=True))
+    bench.sized_row(title, *worst)
 
-    The first thread sorts before the measured one on both savers. So that one grows at the end of
-    each index, as it would alone. A thread that grows before another leaves half-empty pages.
-    """
+
+def _first_and_last_thread():
+    """On both savers: the official one's indexes sort by id, and ours by a hash of it."""
+    return [
+        extreme((f"{letter}{n}" for n in range(10_000)), key=lambda id: Thread.named("", id).key)
+        for extreme, letter in ((min, "a"), (max, "z"))
+    ]
+
+
+async def _footprint(bench, work, name, neighbour):
+    """In a database of its own, so that no vacuum of the other's tables adds to its WAL."""
     async with bench.database() as url, contenders(url) as savers:
-        await w.chat(2)(savers[name], "first")  # A new database logs its catalog at first use.
+        await w.chat(2)(savers[name], neighbour)  # A new database logs its catalog at first use.
         return await footprint(url, work(savers[name], "thread"))
 
 
