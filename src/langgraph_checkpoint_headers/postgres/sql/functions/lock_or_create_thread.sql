@@ -6,12 +6,16 @@ AS $$
 DECLARE
     thread threads;
     home bigint;
-    this_second bigint := floor(extract(epoch FROM now()));
+    this_second bigint;
+    this_minute bigint := floor(extract(epoch FROM now()) / 60);
     fresh bigint := new_token();
 BEGIN
     LOOP
         SELECT * INTO thread FROM threads WHERE thread_key = key FOR UPDATE;
         EXIT WHEN FOUND;
+        -- Not the transaction's own time: the rows of an expired thread of this id may still wait
+        -- for their drop, in the partition that was the newest then.
+        this_second := floor(extract(epoch FROM clock_timestamp()));
         -- Any open partition will do, so no write depends on maintenance having run.
         SELECT coalesce(
             (SELECT max(partition_key) FROM partitions
@@ -20,7 +24,7 @@ BEGIN
         ) INTO home;
         INSERT INTO threads (thread_key, partition_key, generation, token, created_at, updated_at,
                              active_minute, tenant, thread_id)
-        VALUES (key, home, fresh, fresh, now(), now(), this_second / 60, of_tenant, name)
+        VALUES (key, home, fresh, fresh, now(), now(), this_minute, of_tenant, name)
         ON CONFLICT DO NOTHING
         RETURNING * INTO thread;
         EXIT WHEN FOUND;
