@@ -1,5 +1,6 @@
 """What the saver assumes about LangGraph's private names and habits. The tests check each."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
@@ -29,6 +30,8 @@ TRIGGERS = ("branch:to:", "join:", "__start__")
 STUB_STEP = -2
 # How the serializer writes the error of a task that its caller cancelled.
 CANCELLED = b"CancelledError("
+# A task's id has the shape of a UUID. `trimming.sql` has this pattern too.
+CALL_PATTERN = ":[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 _TICKS_PER_SECOND = 10_000_000
 
@@ -53,14 +56,25 @@ def update_marker(config: Mapping[str, Any]) -> object | None:
     return config.get("metadata") if "recursion_limit" in config else None
 
 
-def is_call(namespace: str) -> bool:
-    """Whether it is one call of a subgraph. A `checkpointer=True` subgraph's has no task id."""
-    return ":" in namespace.partition("|")[0]
+def remembers(namespace: str, configurable: Mapping[str, Any]) -> bool:
+    """Whether it is of a subgraph whose next call goes on from it.
+
+    That is one with `checkpointer=True`, or one whose namespace a node has chosen. Any other is a
+    single call, and holds the id of the task that calls it. Outside a task, only its shape tells.
+    """
+    if not namespace:
+        return False
+    task_id = configurable.get(TASK_ID)
+    return task_id not in namespace if task_id else not looks_like_call(namespace)
 
 
-def remembers(namespace: str) -> bool:
-    """Whether it is that of a `checkpointer=True` subgraph, whose next call goes on from it."""
-    return bool(namespace) and ":" not in namespace
+def looks_like_call(namespace: str) -> bool:
+    return re.search(CALL_PATTERN, namespace) is not None
+
+
+def started_from(configurable: Mapping[str, Any]) -> Mapping[str, str]:
+    """For a subgraph: the id of the checkpoint at which each graph around it stands."""
+    return configurable.get("checkpoint_map") or {}
 
 
 def enclosing(namespace: str) -> list[str]:

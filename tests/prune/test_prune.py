@@ -1,5 +1,6 @@
 import asyncio
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
@@ -191,13 +192,15 @@ async def test_finished_subgraph_call_goes_and_an_interrupted_one_stays(saver):
 
 async def test_subgraph_call_whose_root_is_not_stored_yet_stays(saver):
     await put(saver, on(), {})
-    await put(saver, on(checkpoint_ns="call:1"), {}, {"parents": {"": "in flight"}})
+    await put(saver, on(checkpoint_ns=f"call:{uuid4()}"), {}, {"parents": {"": "in flight"}})
     await saver.aprune(["t"])
     assert await namespaces(saver) == {"", "call:1"}
 
 
 async def test_call_and_writes_whose_checkpoint_never_came_go_once_a_later_one_has(saver, sql):
-    await put(saver, on(checkpoint_ns="call:1"), {"log": ["orphan"]}, {"parents": {"": "a"}})
+    await put(
+        saver, on(checkpoint_ns=f"call:{uuid4()}"), {"log": ["orphan"]}, {"parents": {"": "a"}}
+    )
     await saver.aput_writes(on(checkpoint_id="a"), [("log", "orphan")], "task")
     await saver.aput_writes(on(checkpoint_id="c"), [("log", "early")], "task")
     await put(saver, on(), {}, id="b")

@@ -58,11 +58,13 @@ class Cached(Struct, eq=False):
 
     def holds(self, name: str, version: object) -> bool:
         """Whether the channel has a value with bytes here, at this version."""
-        if name not in self.channels or not self.channels[name].link.size:
-            return False
+        held = self.channels.get(name)
+        return held is not None and held.link.size > 0 and self.version(name) == version
+
+    def version(self, name: str) -> object:
         if self.versions is None:
             self.versions = versions_of(self.header)
-        return self.versions.get(name) == version
+        return self.versions.get(name)
 
     @property
     def values(self) -> list[Held]:

@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from .. import conventions
 from ..errors import CheckpointRemovedError, ThreadBusyError, ThreadConflictError
 from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
 from ..storage import headers
@@ -113,8 +112,8 @@ def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
 
 
 def _has_unseen_memory(put: PutCall, run: Run, survey: Survey) -> bool:
-    """A `checkpointer=True` subgraph has turns of its own, which it may store before its parent."""
-    if not conventions.remembers(put.address.namespace):
+    """A subgraph that remembers has turns of its own, which it may store before its parent."""
+    if not put.remembers:
         return False
     latest = max((key for key in survey.headers if key[0] == put.key[0]), default=None)
     return latest is not None and latest not in run.remembered
@@ -165,7 +164,10 @@ def _delta_channels(header: Header | None) -> Collection[str]:
 
 
 def _lacks_history(put: PutCall, survey: Survey) -> bool:
-    """A `DeltaChannel` would read short, and with no error, past a gap in its history."""
+    """Past a gap in its history, a `DeltaChannel` would read short, and with no error.
+
+    A key that the graph lacks would be lost as well, since its value is taken from the parent.
+    """
     trimmed, run = survey.row.trimmed_channels, put.run
     parent = survey.headers.get(put.after) if put.after else None
     # The run found nothing where a prune had been, and began from an empty state.
@@ -174,6 +176,8 @@ def _lacks_history(put: PutCall, survey: Survey) -> bool:
     if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
         return True
     replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}
+    if run and (loaded := run.loaded.get(put.key[0])):
+        replayed.update(n for n in put.unvalued if headers.keeps_value(loaded, n, put.versions[n]))
     if put.after is None or not replayed:
         return False
     if parent is None or (parent.serves is not None and not replayed.issubset(parent.serves)):

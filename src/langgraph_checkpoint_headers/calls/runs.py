@@ -16,6 +16,7 @@ from langchain_core.runnables import RunnableConfig
 from .. import conventions
 from ..errors import ThreadConflictError
 from ..keys import ROOT_KEY, Address, CheckpointKey, Thread, random_token
+from ..storage.headers import Header
 from .thread_row import ThreadRow
 
 # In `configurable`: the claims that the config carries. LangGraph copies no such key to metadata.
@@ -78,11 +79,13 @@ class Run:
         self.built_on: set[CheckpointKey] = set()
         self.seen_writes: dict[CheckpointKey, dict[int, int]] = {}
         """The pending writes that it has loaded or stored, as their stamps and channel masks."""
+        self.loaded: dict[int, Header] = {}
+        """What it last loaded in each namespace."""
         self.namespaces: set[int] = set()
         self.replayed_namespaces: set[int] = set()
         """A replayed subgraph starts from a listing, so what it has seen is not known."""
         self.remembered: set[CheckpointKey] = set()
-        """The checkpoints of `checkpointer=True` subgraphs that it has loaded or put."""
+        """The checkpoints that it has loaded or put, of subgraphs that remember their calls."""
         self.has_stored_input = False
         self.may_write_more = True
         self.lone_step: str | None = None
@@ -105,8 +108,9 @@ class Run:
         return not self.may_write_more or (has_asked and not self.calls_tasks)
 
     def saw_load(
-        self, address: Address, row: ThreadRow, found_id: str | None, writes: dict[int, int]
+        self, address: Address, row: ThreadRow, found: Header | None, writes: dict[int, int]
     ) -> None:
+        found_id = found.id if found else None
         if not self.has_loaded:
             self.has_loaded, self.loaded_id = True, found_id
             self.generation, self.token, self.loaded_head = (
@@ -115,20 +119,22 @@ class Run:
                 row.head_id or "",
             )
             self.is_unrooted = self.is_fork and found_id is None
-        if conventions.remembers(address.namespace):
-            self.remembered.add((address.ns_key, found_id or ""))
-        if found_id is not None and (address.ns_key != ROOT_KEY or found_id == self.loaded_id):
-            self.seen_writes.setdefault((address.ns_key, found_id), writes)
+        if found is not None and (address.ns_key != ROOT_KEY or found_id == self.loaded_id):
+            self.seen_writes.setdefault((address.ns_key, found.id), writes)
+            self.loaded[address.ns_key] = found
 
     def is_sure_to_find_nothing(self, address: Address, configurable: Mapping[str, Any]) -> bool:
         """A subgraph call is named after its checkpoint, so a new one's has stored nothing."""
-        started_from = (configurable.get("checkpoint_map") or {}).get("")
+        around = conventions.started_from(configurable)
         return (
             self.is_guarded
-            and started_from not in (None, self.loaded_id)
+            and around.get("") not in (None, self.loaded_id)
+            # Ids sort by time, so every graph around it stands at a checkpoint of this run.
+            and min(around.values()) == around[""]
             and address.checkpoint_id is None
             and address.ns_key not in self.namespaces
-            and conventions.is_call(address.namespace)
+            and conventions.TASK_ID in configurable
+            and not conventions.remembers(address.namespace, configurable)
         )
 
     def count_call(self, call: asyncio.Future[Any]) -> None:

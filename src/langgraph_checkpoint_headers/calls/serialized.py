@@ -6,11 +6,15 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from .. import conventions
 from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
 from ..storage.values import Codec, Value
 from .runs import Run
+
+# In a header's searchable metadata: a prune must not take its namespace for a single call.
+_REMEMBERS = "__remembers__"
 
 
 class Call(Struct, kw_only=True):
@@ -22,6 +26,8 @@ class Call(Struct, kw_only=True):
     run: Run | None = None
     claim: int | None = None
     run_key: str | None = None
+    remembers: bool = False
+    """Whether it is of a subgraph whose next call goes on from this one."""
     at: datetime | None = None
     """Set by an import, which brings its own times and is no activity."""
     is_copy: bool = False
@@ -73,9 +79,10 @@ class PutCall(Call, kw_only=True):
     """The channels that the caller says have not changed, and whether each is a scalar. A caller
     may change a scalar and give it no new version, so those are compared."""
     unvalued: Collection[str] = ()
-    """The channels that may be rebuilt from ancestors' writes."""
+    """The channels that have a version and no value. Each was cleared, or is a key that the graph
+    lacks, or is rebuilt from ancestors' writes."""
     replayed: Collection[str] = ()
-    """Those of them that are known to be."""
+    """Those of them that are known to be rebuilt so."""
     appends: Sequence[tuple[Append, list[Value]]] = ()
 
     @classmethod
@@ -90,12 +97,15 @@ class PutCall(Call, kw_only=True):
     ) -> "PutCall":
         """Works out all that follows from a checkpoint's fields and metadata."""
         rest["run_key"] = run_key(given_metadata.get("run_id")) or rest.get("run_key")
+        searchable = metadata.searchable(given_metadata)
+        if rest.get("remembers") and conventions.looks_like_call(address.namespace):
+            searchable[_REMEMBERS] = True
         return cls(
             address=address,
             codec=codec,
             parent_id=parent_id,
             body=headers.encode_body(fields, given_metadata, codec),
-            metadata=metadata.searchable(given_metadata),
+            metadata=searchable,
             predates_v4=headers.predates_v4(fields),
             **rest,
         )

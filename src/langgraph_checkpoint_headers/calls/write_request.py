@@ -134,8 +134,12 @@ class WriteRequest:
                 if before and 0 < before.link.size <= _FLAG_BYTES:
                     dormant[name] = before
         for name, held in earlier.items():
-            if held.link.is_snapshot and name not in channels:
+            if name in channels:
+                continue
+            if held.link.is_snapshot:
                 dormant[name] = held
+            elif parent and name in put.unvalued and parent.version(name) == put.versions[name]:
+                channels[name] = held  # This worker's graph lacks the key, and another's has it.
         for _, values in put.appends:
             self._inline_bytes += sum(len(value.data) for value in values)
 
@@ -224,7 +228,7 @@ class WriteRequest:
         known.row = self.row if self.row.generation else replace(self.row, generation=generation)
         cache.set_known(self._thread, known, self._planner.recent)
         for put, cached in self._puts:
-            if put.has_work or not conventions.is_call(put.address.namespace):
+            if put.has_work or put.remembers or put.key[0] == ROOT_KEY:
                 cache.add(self._thread, cached, is_put=True)
             else:  # A subgraph call that has ended is not gone on from.
                 cache.drop(self._thread.key, put.address.ns_key)

@@ -260,7 +260,7 @@ def _note(run: Run, call: AnyCall) -> None:
     if call.after is not None:
         run.built_on.add(call.after)
         run.seen_writes.pop(call.after, None)
-    if conventions.remembers(call.address.namespace):
+    if call.remembers:
         run.remembered.add(call.key)
     if call.key[0] == ROOT_KEY:
         run.put_ids.add(call.key[1])

@@ -79,9 +79,11 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
         return None, run
     if is_start:
         runs.set_latest(thread, run)
-    is_first, found_id = not run.has_loaded, loaded.header.id if loaded else None
-    writes = reply.writes.get((address.ns_key, found_id or ""), ())
-    run.saw_load(address, reply.row, found_id, {each.stamp: each.channel_mask for each in writes})
+    is_first, found = not run.has_loaded, loaded.header if loaded else None
+    writes = reply.writes.get((address.ns_key, found.id), ()) if found else ()
+    run.saw_load(address, reply.row, found, {each.stamp: each.channel_mask for each in writes})
+    if conventions.remembers(address.namespace, config["configurable"]):
+        run.remembered.add((address.ns_key, found.id if found else ""))
     if is_first and run.is_guarded and (skew := conventions.seconds_ahead(run.loaded_head)):
         # The greatest id is the latest, and LangGraph makes ids from the clock.
         if skew <= _MOST_SKEW:

@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 from msgspec.structs import replace
 
+from .. import conventions
 from ..calls.scope import Scope
 from ..calls.serialized import PutCall, WritesCall
 from ..errors import InvalidInputError
@@ -122,4 +123,9 @@ def _caller(scope: Scope, config: RunnableConfig, address: Address) -> dict[str,
     if run is not None:
         run.namespaces.add(address.ns_key)
     claim = run.claim if run else scope.shared.runs.claim_of(config, address.thread)
-    return {"run": run, "claim": claim, "run_key": run_key(metadata.run_id_of(config))}
+    return {
+        "run": run,
+        "claim": claim,
+        "run_key": run_key(metadata.run_id_of(config)),
+        "remembers": conventions.remembers(address.namespace, config["configurable"]),
+    }

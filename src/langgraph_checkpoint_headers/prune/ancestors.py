@@ -19,6 +19,19 @@ def replayed_channels(header: Header, known: set[str]) -> set[str]:
     return names if names_all else names.union(headers.unvalued_channels(fields, header.manifest))
 
 
+def dropped_channels(namespace: Mapping[str, Header], header: Header, names: set[str]) -> set[str]:
+    """Those of its channels without a value that were not cleared, but left out by a graph that
+    lacked them. An earlier release stored them so, and LangGraph replays one that has a reducer."""
+    versions, dropped, visited = headers.versions_of(header), set(), set()
+    while names and header.id not in visited and (parent := namespace.get(header.parent_id or "")):
+        visited.add(header.id)  # Parent ids can form a loop.
+        header = parent
+        valued = names & header.manifest.keys()
+        dropped |= {name for name in valued if headers.keeps_value(header, name, versions[name])}
+        names = names - valued
+    return dropped
+
+
 def walked(
     namespace: Mapping[str, Header], replayed: Mapping[str, set[str]]
 ) -> tuple[dict[str, set[str]], set[str]]:

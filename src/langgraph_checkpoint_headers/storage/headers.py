@@ -25,6 +25,7 @@ METADATA_WRITES = "__metadata_writes__"
 
 _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
 _LANGGRAPHS_OWN = ("branch:to:", TASKS)
+_NOT_STATE = (*TRIGGERS, TASKS)
 _BIG_INT, _OBJECT = 1, 2
 _EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
@@ -91,6 +92,11 @@ def versions_of(header: Header) -> Mapping[str, Any]:
     return decode_body(header.body)[0].get("channel_versions") or {}
 
 
+def keeps_value(header: Header, name: str, version: object) -> bool:
+    """Whether a later checkpoint that has the channel at this version still has this value."""
+    return name in header.manifest and versions_of(header).get(name) == version
+
+
 def edit_metadata(body: bytes, new: Mapping[str, Any], without: Collection[str] = ()) -> bytes:
     """Objects in the metadata stay as their bytes, so no class of the application is needed."""
     option = ormsgpack.OPT_NON_STR_KEYS
@@ -151,11 +157,11 @@ def is_stub(metadata: Mapping[str, Any]) -> bool:
 
 
 def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:
-    """The channels that may be rebuilt from ancestors: written once, and with no value here."""
+    """The keys of the state that have been written, and have no value here."""
     return [
         name
         for name in fields.get("channel_versions") or ()
-        if name not in valued and not name.startswith(TRIGGERS)
+        if name not in valued and not name.startswith(_NOT_STATE)
     ]
 
 

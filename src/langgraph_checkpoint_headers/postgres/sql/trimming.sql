@@ -2,8 +2,11 @@
 -- JSON object. A join could be planned for a small thread, and take quadratic time on a huge one.
 
 -- name: call_root
--- A call's namespace has a task id. A `checkpointer=True` subgraph's has none.
-CASE WHEN strpos(namespace, ':') > 0 THEN metadata->'parents'->>'' END
+-- A call's namespace holds a task's id, which has the shape of a UUID. A node may choose a name of
+-- that shape too, and then the put has marked it.
+CASE WHEN namespace ~ ':[0-9a-f]{8,8}(-[0-9a-f]{4,4}){3,3}-[0-9a-f]{12,12}'
+          AND NOT metadata ? '__remembers__'
+     THEN metadata->'parents'->>'' END
 
 -- name: may_hold_snapshot
 strpos(manifest::text, ',true') > 0
