@@ -13,11 +13,8 @@ from . import seeding
 from . import workloads as w
 from .harness import footprint, new_id, race, seconds, spread
 
-_SPREAD_OUT = "now() - number * interval '1 second'"
 # One thread in a thousand waits for approval, and each user has ten.
-_VARIED = {
-    "updated_at": _SPREAD_OUT,
-    "active_minute": f"floor(extract(epoch FROM {_SPREAD_OUT}) / 60)",
+_VARIED = seeding.last_active("now() - number * interval '1 second'") | {
     "status": "CASE WHEN number % 1000 = 0 THEN 'interrupted' ELSE 'done' END",
     "metadata": "jsonb_build_object('user_id', number / 10)",
 }
@@ -104,12 +101,7 @@ async def tenfold(bench):
 async def _without_autovacuum(url, stack):
     connection = await asyncpg.connect(url)
     stack.push_async_callback(connection.close)
-    tables = (
-        "SELECT oid::regclass::text FROM pg_class "
-        "WHERE relkind = 'r' AND relnamespace = 'checkpoint_headers'::regnamespace"
-    )
-    for [table] in await connection.fetch(tables):
-        await connection.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+    await seeding.stop_autovacuum(connection)
     return connection
 
 

@@ -26,6 +26,7 @@ async def copy_official(connection, source, targets):
 
 async def copy_ours(connection, source, targets, tables=_OURS, **replaced):
     """`replaced` gives SQL for some columns, which can use the target's `name` and `number`."""
+    targets = list(targets)
     source, *keys = (Thread.named(NO_TENANT, name).key for name in (source, *targets))
     for table in tables:
         table = f"checkpoint_headers.{table}"
@@ -47,6 +48,20 @@ async def _copy_rows(connection, table, column, source, keys, names, replaced):
     )
 
 
+def last_active(moment):
+    """The columns to replace, for a thread that was last active at that moment, given as SQL."""
+    return {"updated_at": moment, "active_minute": f"floor(extract(epoch FROM {moment}) / 60)"}
+
+
+async def stop_autovacuum(connection):
+    tables = (
+        "SELECT oid::regclass::text FROM pg_class "
+        "WHERE relkind = 'r' AND relnamespace = 'checkpoint_headers'::regnamespace"
+    )
+    for [table] in await connection.fetch(tables):
+        await connection.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+
+
 async def add_partitions(connection, keys):
     for key in keys:
         for table in PARTITIONED:
@@ -62,5 +77,5 @@ async def idle_threads(connection, source, count):
     names = [f"idle-{number}" for number in range(count)]
     await copy_official(connection, source, names)
     await add_partitions(connection, [1])
-    await copy_ours(connection, source, names, partition_key="1", updated_at=_LONG_AGO)
+    await copy_ours(connection, source, names, partition_key="1", **last_active(_LONG_AGO))
     return names

@@ -5,12 +5,18 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver, InvalidInputError, MaintenanceReport
+from langgraph_checkpoint_headers import (
+    AsyncHeaderSaver,
+    DatabaseError,
+    InvalidInputError,
+    MaintenanceReport,
+)
 from langgraph_checkpoint_headers.maintenance import expiry, partitions
 from langgraph_checkpoint_headers.postgres.schema import REVISION
 from langgraph_checkpoint_headers.threads import locking
 from tests.support import graphs
-from tests.support.checkpoints import TABLES, age, grow, on, pages, put, row_counts, values
+from tests.support.checkpoints import TABLES, age, grow, listed, on, pages, put, row_counts, values
+from tests.support.commands import command
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
 from tests.support.partitions import keys_of, only_partition_began
 
@@ -67,31 +73,36 @@ async def test_pinned_thread_does_not_expire_until_it_is_unpinned(saver, other, 
     assert (await saver.amaintain(ttl=TTL)).expired == ["t"]
 
 
-async def test_thread_that_is_pinned_during_the_scan_stays(saver, sql, monkeypatch):
+@pytest.fixture(params=[0, 33, 90], ids="partition of {} days".format)
+async def after_the_scan(request, saver, sql, monkeypatch):
+    """Expires what is idle, and runs a given call between finding and removing it."""
+    if request.param:
+        await only_partition_began(saver, days_ago=request.param)
+    find_due = expiry._Maintenance.find_due
+
+    async def maintain(call):
+        async def find_and_call(self):
+            await find_due(self)
+            assert self.due
+            await call()
+
+        await age(sql, ["t"], 31)
+        monkeypatch.setattr(expiry._Maintenance, "find_due", find_and_call)
+        return await saver.amaintain(ttl=TTL)
+
+    return maintain
+
+
+async def test_thread_that_is_pinned_during_the_scan_stays(saver, other, after_the_scan):
     await put(saver, on(), {"n": 1})
-    await age(sql, ["t"], 31)
-    expire = expiry._expire
-
-    async def pin_first(*arguments):
-        await saver.aupdate_thread("t", pinned=True)
-        return await expire(*arguments)
-
-    monkeypatch.setattr(expiry, "_expire", pin_first)
-    assert (await saver.amaintain(ttl=TTL)).expired == []
+    assert (await after_the_scan(lambda: saver.aupdate_thread("t", pinned=True))).expired == []
+    assert await values(other, on()) == {"n": 1}
 
 
-async def test_thread_that_wakes_during_the_scan_stays(saver, sql, monkeypatch):
+async def test_thread_that_wakes_during_the_scan_stays(saver, other, after_the_scan):
     head = await put(saver, on(), {"n": 1})
-    await age(sql, ["t"], 31)
-    expire = expiry._expire
-
-    async def wake_first(*arguments):
-        await put(saver, head, {"n": 2})
-        return await expire(*arguments)
-
-    monkeypatch.setattr(expiry, "_expire", wake_first)
-    assert (await saver.amaintain(ttl=TTL)).expired == []
-    assert await values(saver, on()) == {"n": 2}
+    assert (await after_the_scan(lambda: put(saver, head, {"n": 2}))).expired == []
+    assert await values(other, on()) == {"n": 2}
 
 
 async def test_thread_whose_write_is_in_flight_stays_while_its_partition_goes(saver, other, sql):
@@ -174,6 +185,92 @@ async def test_reused_id_does_not_revive_rows_that_wait_for_a_drop(saver, neglec
     await saver.amaintain(ttl=TTL)
     assert [each async for each in saver.for_tenant("acme").alist(None)] == []
     assert (await turns(echo(saver), 1, thread("idle")))["log"] == log_of(1)
+
+
+async def test_rows_wait_for_a_drop_that_is_near_and_their_id_starts_afresh(saver, other, sql):
+    key = await only_partition_began(saver, days_ago=33)
+    await turns(echo(saver, graphs.DeltaLog), 3)
+    await age(sql, ["t"], 31)
+    before = await row_counts(sql)
+    report = await saver.amaintain(ttl=TTL)
+    assert (report.expired, report.dropped) == (["t"], [])
+    assert await row_counts(sql) == before | {"threads": 0}
+    assert await sql.fetchval("SELECT is_open FROM partitions WHERE partition_key = $1", key)
+    assert await listed(other.alist(None)) == []
+
+    await turns(echo(saver, graphs.DeltaLog), 1)
+    later = await saver.amaintain(ttl=TTL - timedelta(days=5))
+    assert (later.moved, later.dropped) == (0, [partitions.began(key)])
+    assert (await state_of(echo(other, graphs.DeltaLog)))[0]["log"] == log_of(1)
+    assert (await row_counts(sql))["headers"] == 3
+
+
+@pytest.mark.parametrize("reason", ["its drop is far off", "new threads go there", "a tenant asks"])
+async def test_rows_do_not_wait_for_a_drop_if(saver, sql, monkeypatch, reason):
+    await only_partition_began(saver, days_ago=29 if "far" in reason else 33)
+    acme = saver.for_tenant("acme")
+    await turns(echo(acme), 1)
+    await age(sql, ["t"], 31)
+    if "new threads" in reason:
+        monkeypatch.setattr(partitions, "missing", lambda *_: asyncio.sleep(0, []))
+    else:
+        await saver.amaintain()
+    assert (await (acme if "tenant" in reason else saver).amaintain(ttl=TTL)).expired == ["t"]
+    assert await row_counts(sql) == dict.fromkeys(TABLES, 0)
+
+
+@pytest.mark.single_server
+async def test_partition_is_dropped_before_anything_takes_disk(saver, other, sql):
+    """The disk is full for as long as the oldest partition exists."""
+    oldest = await only_partition_began(saver, days_ago=120)
+    await put(saver, on("idle"), {})
+    for days_ago, name in ((90, "alive"), (20, "recent")):
+        await partitions.create(saver.scope.database, oldest + (120 - days_ago) * 86_400)
+        await put(saver, on(name), {"name": name})
+    await age(sql, ["idle"], 100)
+    await sql.execute(f"""
+        CREATE FUNCTION take_disk() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
+        AS $$ BEGIN
+            IF EXISTS (SELECT FROM partitions WHERE partition_key = {oldest}) THEN
+                RAISE disk_full;
+            END IF;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER t BEFORE INSERT ON partitions FOR EACH ROW EXECUTE FUNCTION take_disk();
+        CREATE TRIGGER t BEFORE UPDATE ON threads FOR EACH ROW EXECUTE FUNCTION take_disk()""")
+    report = await saver.amaintain(ttl=TTL)
+    assert (report.expired, report.moved, report.unmoved) == (["idle"], 1, [])
+    assert (len(report.created), len(report.dropped)) == (3, 2)
+    assert await values(other, on("alive")) == {"name": "alive"}
+
+
+@pytest.mark.single_server
+async def test_threads_expire_though_no_partition_can_be_made(saver, sql, neglected):
+    await sql.execute("ALTER TABLE partitions ADD CONSTRAINT no_more CHECK (false) NOT VALID")
+    with pytest.raises(DatabaseError, match="no_more"):
+        await saver.amaintain(ttl=TTL)
+    assert (await row_counts(sql))["threads"] == 2
+
+
+@pytest.mark.single_server
+async def test_maintenance_goes_on_past_a_thread_that_cannot_be_moved(
+    url, schema, saver, other, sql
+):
+    first = await only_partition_began(saver, days_ago=120)
+    for name in "abc":
+        await put(saver, on(name), {"name": name})
+    await partitions.create(saver.scope.database, second := first + 86_400)
+    for name in "defg":
+        await put(saver, on(name), {"name": name})
+    await sql.execute("ALTER TABLE threads ADD CONSTRAINT stuck CHECK (thread_id <> 'b') NOT VALID")
+    report = await saver.amaintain(ttl=TTL)
+    assert [(each.thread_id, "stuck" in each.error) for each in report.unmoved] == [("b", True)]
+    assert (report.moved, report.dropped) == (6, [partitions.began(second)])
+    assert report.postponed == [partitions.began(first)]
+    for name in "abcdefg":
+        assert await values(other, on(name)) == {"name": name}
+    done = command(url, schema, "maintain", "--ttl", "30d")
+    assert done.returncode == 1 and "Not moved" in done.stdout
 
 
 async def test_partition_in_which_a_thread_lives_is_not_dropped(saver, sql, neglected):
@@ -291,12 +388,23 @@ async def test_many_threads_are_deleted_under_a_statement_timeout(impatient, sql
     assert await row_counts(sql) == dict.fromkeys(TABLES, 0)
 
 
-async def test_expiry_goes_on_past_pages_with_no_idle_thread(saver, sql, monkeypatch):
-    monkeypatch.setattr(locking, "_KEYS_PER_PAGE", 2)
-    for number in range(20):
-        await put(saver, on(number), {})
-    await age(sql, ["3", "11", "17"], 31)
-    assert sorted((await saver.amaintain(ttl=TTL)).expired) == ["11", "17", "3"]
+@pytest.mark.parametrize("per_page", [1, 2, 5, 2_000])
+async def test_every_idle_thread_is_found_once_whatever_the_page(saver, sql, monkeypatch, per_page):
+    monkeypatch.setattr(locking, "_KEYS_PER_PAGE", per_page)
+    ages = {"a": 31, "b": 31, "c": 31, "d": 40, "e": 50, "f": 30.0001, "g": 29.999, "h": 0}
+    owners = {None: "abcdefgh", "acme": "gh", "globex": "adf", "initech": "e"}
+    for tenant, names in owners.items():
+        for name in names:
+            await put(saver.for_tenant(tenant) if tenant else saver, on(name), {})
+    await sql.execute("UPDATE threads SET status = 'error' WHERE thread_id IN ('b', 'd', 'h')")
+    for name, days in ages.items():
+        await age(sql, [name], days)
+    due = {None: [*"abcdef"], "globex": [*"adf"], "initech": ["e"]}
+    for tenant in ("acme", "globex"):
+        report = await saver.for_tenant(tenant).amaintain(ttl=TTL, dry_run=True)
+        assert sorted(report.expired) == due.get(tenant, [])
+    found = (await saver.amaintain(ttl=TTL)).expired_by_tenant
+    assert {tenant: sorted(names) for tenant, names in found.items()} == due
 
 
 async def test_tenant_expires_only_its_own_threads(saver, neglected):

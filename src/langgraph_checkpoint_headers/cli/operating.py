@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Annotated
 
 import typer
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
@@ -15,7 +15,7 @@ from ..threads import directory
 from ..threads import rekey as rekeying
 from ..threads.locking import Removed
 from . import memories
-from .app import DryRun, Invocation, command
+from .app import FOUND_PROBLEMS, DryRun, Invocation, command
 from .arguments import duration_option
 from .output import count, size
 from .sweeping import Sweep
@@ -30,7 +30,7 @@ async def maintain(
     ] = False,
     partition_width: Annotated[timedelta | None, duration_option("From now on.")] = None,
     dry_run: DryRun = False,
-) -> None:
+) -> int:
     """Create partitions ahead. With --ttl, expire idle threads and drop old partitions."""
     await directory.check_tenant_exists(invocation.saver.scope)
     report = await invocation.saver.amaintain(
@@ -51,9 +51,11 @@ async def maintain(
             ("Threads moved to a newer partition", report.moved),
             ("Partitions created", len(report.created)),
             ("Partitions dropped", len(report.dropped)),
-            ("Drops put off by a long transaction", len(report.postponed)),
+            ("Drops put off", len(report.postponed)),
         ),
     )
+    invocation.output.table("Not moved", ("Tenant", "Thread", "Why"), map(astuple, report.unmoved))
+    return FOUND_PROBLEMS if report.unmoved else 0
 
 
 @command("prune")

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from .. import telemetry
 from ..calls.scope import Scope
-from ..errors import InvalidInputError
+from ..errors import DatabaseError, DatabaseUnavailableError, InvalidInputError
 from ..keys import NO_TENANT
 from ..limits import check_duration
 from ..paging import batches
 from ..postgres.arguments import as_texts
-from ..postgres.database import Database, Row, Transaction
+from ..postgres.database import Row, Transaction
 from ..postgres.shrinking import within_timeout
 from ..threads import locking
 from . import partitions
@@ -34,8 +34,10 @@ class MaintenanceReport(Struct):
         moved: How many threads were moved out of old partitions.
         created: The partitions that were made.
         dropped: The partitions that were dropped.
-        postponed: Those that a long transaction kept from being dropped. The next call tries again.
+        postponed: Those that a long transaction or a thread that could not be moved kept from
+            being dropped. The next call tries again.
         expired_memories: How many memories were deleted, since their time to live had passed.
+        unmoved: The threads that the database refused to move. They stay whole where they were.
     """
 
     expired: list[str] = []
@@ -46,6 +48,7 @@ class MaintenanceReport(Struct):
     dropped: list[datetime] = []
     postponed: list[datetime] = []
     expired_memories: int = 0
+    unmoved: list[partitions.Unmoved] = []
 
 
 async def maintain(
@@ -65,104 +68,159 @@ async def maintain(
         raise InvalidInputError(
             "All tenants share the partitions: set the width on the root saver."
         )
-    database = scope.database
-    report = MaintenanceReport()
-    idle_since = await database.time_ago(ttl)
-
-    closed: list[int] = []
+    idle_since = await scope.database.time_ago(ttl)
+    job = _Maintenance(scope, idle_since, _UNCLAIMED if include_unfinished else _FINISHED)
+    await job.find_due()
     if is_root:
-        if width and not dry_run:
-            await _change(database, "set_partition_width", width)
-        missing = await partitions.missing(database, partition_width)
-        report.created = list(map(partitions.began, missing))
-        for key in () if dry_run else missing:
-            await partitions.create(database, key)
-        old = await database.fetch("old_partitions", idle_since, width, as_texts(missing))
-        closed = [row[0] for row in old]
-        if closed and not dry_run:
-            await _change(database, "close_partitions", as_texts(closed))
+        missing = await partitions.missing(scope.database, partition_width)
+        job.report.created = list(map(partitions.began, missing))
+        await (job.foresee_all if dry_run else job.do_all)(missing, width)
+    elif dry_run:
+        job.note_expired(job.due.values())
+    else:
+        await job.delete_due()
+    return job.report
 
-    expired: list[Row] = []
-    if idle_since is not None:
-        statuses: list[str] = _UNCLAIMED if include_unfinished else _FINISHED
-        if closed and not dry_run:
-            expired += await _forget(database, closed, idle_since, statuses)
-        async for page in locking.scan(database, None if is_root else scope.tenant, idle_since):
-            due = [row for row in page if row["status"] in statuses and not row["pinned"]]
-            report.spared += len(page) - len(due)
-            expired += due if dry_run else await _expire(scope, due, idle_since, statuses)
-    for row in expired:
-        report.expired.append(row["thread_id"])
-        report.expired_by_tenant.setdefault(row["tenant"] or None, []).append(row["thread_id"])
 
-    if dry_run and closed:
-        [[living]] = await database.fetch("count_threads_in", as_texts(closed))
-        report.moved = living - sum(row["partition_key"] in closed for row in expired)
-        report.dropped = list(map(partitions.began, closed))
-    for key in () if dry_run else closed:
-        report.moved += await partitions.evacuate(scope, key)
+class _Maintenance:
+    """The steps of one call. `due` has the threads that it has yet to expire, by key."""
+
+    def __init__(self, scope: Scope, idle_since: datetime | None, statuses: list[str]) -> None:
+        self.report = MaintenanceReport()
+        self.due: dict[str, Row] = {}
+        self._scope, self._database = scope, scope.database
+        self._idle_since, self._statuses = idle_since, statuses
+        self._is_held_up = False
+
+    async def find_due(self) -> None:
+        if self._idle_since is None:
+            return
+        async for page in locking.scan(
+            self._database, self._scope.tenant or None, self._idle_since
+        ):
+            due = [e for e in page if e["shown_status"] in self._statuses and not e["pinned"]]
+            self.report.spared += len(page) - len(due)
+            self.due |= {row["thread_key"].hex: row for row in due}
+
+    async def foresee_all(self, missing: list[int], width: int | None) -> None:
+        ending = await self._ending(width, missing)
+        living = await self._count_living([key for key, is_over in ending.items() if is_over])
+        leaving = sum(row["partition_key"] in living for row in self.due.values())
+        self.report.moved = sum(living.values()) - leaving
+        self.report.dropped = list(map(partitions.began, sorted(living)))
+        self.note_expired(self.due.values())
+
+    async def do_all(self, missing: list[int], width: int | None) -> None:
+        """What frees disk comes before what takes some, so that a full disk can be cured."""
+        if width:
+            await self._change("set_partition_width", width)
+        left = await self._drop_what_can_go()
+        try:
+            await self._create(missing)
+        except DatabaseUnavailableError:
+            raise
+        except DatabaseError:
+            await self._delete_and_move(left)
+            await self._create(missing)  # There may be room now. If not, this says what is wrong.
+        else:  # With a successor, a partition may have become old.
+            await self._delete_and_move(await self._drop_what_can_go() if missing else left)
+        self.report.dropped.sort()
+        self.report.postponed.sort()
+        await self._change("record_maintenance" if self._idle_since is None else "record_expiry")
+
+    async def delete_due(self) -> None:
+        async def delete(keys: list[str], size: int) -> Iterable[str]:
+            return await self._database.transact(
+                lambda each: locking.delete_keys(each, keys, self._idle_since, self._statuses, size)
+            )
+
+        for some in batches([*self.due], _DELETES_PER_TRANSACTION):
+            self._note_gone(await within_timeout(len(some), partial(delete, some)))
+
+    def note_expired(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self.report.expired.append(row["thread_id"])
+            of_tenant = self.report.expired_by_tenant.setdefault(row["tenant"] or None, [])
+            of_tenant.append(row["thread_id"])
+
+    async def _create(self, keys: list[int]) -> None:
+        for key in keys:
+            await partitions.create(self._database, key)
+
+    async def _drop_what_can_go(self) -> list[int]:
+        """Close the old partitions, and drop those in which no thread lives on.
+
+        Return the others. Those with the fewest threads to move come first, since each drop makes
+        room for the next one's.
+        """
+        ending = await self._ending()
+        closed = [key for key, is_over in ending.items() if is_over]
+        if closed:
+            await self._change("close_partitions", as_texts(closed))
+        await self._forget_due([*ending])
+        living = await self._count_living(closed)
+        left = [key for key in closed if living[key] or not await self._drop(key)]
+        return sorted(left, key=living.__getitem__)
+
+    async def _forget_due(self, ending: list[int]) -> None:
+        """Delete only these threads' own rows. The rest goes when their partition is dropped.
+
+        That is safe where no new thread is put. Else one of the same id would find the old rows.
+        """
+        keys = [key for key, row in self.due.items() if row["partition_key"] in ending]
+        size = _FORGOTTEN_PER_TRANSACTION
+
+        async def forget(transaction: Transaction) -> list[str]:
+            arguments = keys[:size], as_texts(ending), self._idle_since, self._statuses
+            gone = [row[0].hex for row in await transaction.fetch("forget_threads", *arguments)]
+            # As `delete_thread` does, or the official saver's copies would bring them back.
+            await transaction.fetch("mark_expired", gone, self._idle_since)
+            return gone
+
+        async def attempt(smaller: int) -> list[str]:
+            nonlocal size
+            size = smaller  # The next batch starts from the size that fitted.
+            return await self._database.transact(forget)
+
+        while keys:
+            self._note_gone(await within_timeout(size, attempt))
+            del keys[:size]
+
+    async def _delete_and_move(self, closed: list[int]) -> None:
+        await self.delete_due()
+        for key in closed:
+            moved, unmoved = await partitions.evacuate(self._scope, key)
+            self.report.moved += moved
+            self.report.unmoved += unmoved
+            if unmoved or not await self._drop(key):
+                self.report.postponed.append(partitions.began(key))
+
+    async def _drop(self, key: int) -> bool:
         # Whatever held up one drop would hold up the rest, and each try makes agents wait.
-        is_gone = not report.postponed and await partitions.drop(database, key)
-        if is_gone:
+        self._is_held_up = self._is_held_up or not await partitions.drop(self._database, key)
+        if not self._is_held_up:
             telemetry.logger.info("Dropped the partition of %s", partitions.began(key))
-        (report.dropped if is_gone else report.postponed).append(partitions.began(key))
-    if is_root and not dry_run:
-        await _change(database, "record_maintenance" if ttl is None else "record_expiry")
-    return report
+            self.report.dropped.append(partitions.began(key))
+        return not self._is_held_up
 
+    async def _ending(
+        self, width: int | None = None, to_make: Iterable[int] = ()
+    ) -> dict[int, bool]:
+        """The partitions that close within one width, and whether each one's time is over."""
+        arguments = self._idle_since, width, as_texts(to_make)
+        return dict(map(tuple, await self._database.fetch("ending_partitions", *arguments)))
 
-async def _change(database: Database, name: str, *args: object) -> None:
-    """In a transaction, since that begins by checking that the schema still fits."""
-    await database.transact(lambda transaction: transaction.fetch(name, *args))
+    async def _count_living(self, keys: list[int]) -> dict[int, int]:
+        found = await self._database.fetch_patiently("count_threads_in", as_texts(keys))
+        return dict.fromkeys(keys, 0) | dict(map(tuple, found))
 
+    async def _change(self, name: str, *args: object) -> None:
+        """In a transaction, since that begins by checking that the schema still fits."""
+        await self._database.transact(lambda transaction: transaction.fetch(name, *args))
 
-async def _forget(
-    database: Database, closed: list[int], idle_since: datetime, statuses: list[str]
-) -> list[Row]:
-    """Expire the idle threads of closed partitions, and return them.
-
-    There a thread's own row is enough: the rest goes with the partition. In an open one, a new
-    thread of the same id would bring those rows back.
-    """
-    size = _FORGOTTEN_PER_TRANSACTION
-
-    async def forget(transaction: Transaction) -> list[Row]:
-        arguments = as_texts(closed), idle_since, statuses, size
-        gone = await transaction.fetch("forget_threads", *arguments)
-        # As `delete_thread` does, or the official saver's copies would bring these threads back.
-        await transaction.fetch("mark_expired", [row["thread_key"].hex for row in gone], idle_since)
-        return gone
-
-    async def attempt(smaller: int) -> list[Row]:
-        nonlocal size
-        size = smaller  # The next batch starts from the size that fitted.
-        return await database.transact(forget)
-
-    forgotten: list[Row] = []
-    while some := await within_timeout(size, attempt):
-        forgotten += _logged(some)
-    return forgotten
-
-
-async def _expire(
-    scope: Scope, due: list[Row], idle_since: datetime, statuses: list[str]
-) -> list[Row]:
-    """Delete those that are still idle, and return them."""
-
-    async def delete(keys: list[str], size: int) -> Iterable[str]:
-        return await scope.database.transact(
-            lambda transaction: locking.delete_keys(transaction, keys, idle_since, statuses, size)
-        )
-
-    by_key = {row["thread_key"].hex: row for row in due}
-    gone: set[str] = set()
-    for some in batches(by_key, _DELETES_PER_TRANSACTION):
-        gone.update(await within_timeout(len(some), partial(delete, some)))
-    scope.shared.cache.forget(gone)
-    return _logged([row for key, row in by_key.items() if key in gone])
-
-
-def _logged(expired: list[Row]) -> list[Row]:
-    for row in expired:
-        telemetry.log_removal("Expired", locking.of_row(row))
-    return expired
+    def _note_gone(self, keys: Iterable[str]) -> None:
+        gone = {key: self.due.pop(key) for key in keys}
+        self._scope.shared.cache.forget(gone)
+        for row in gone.values():
+            telemetry.log_removal("Expired", locking.of_row(row))
+        self.note_expired(gone.values())

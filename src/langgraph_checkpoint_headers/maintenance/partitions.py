@@ -4,7 +4,11 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from msgspec import Struct
+
+from .. import telemetry
 from ..calls.scope import Scope
+from ..errors import DatabaseError, DatabaseUnavailableError
 from ..keys import Thread
 from ..paging import pages
 from ..postgres import driver_errors, tables
@@ -16,6 +20,14 @@ _AHEAD = 2
 _ROWS_PER_STATEMENT = 1_000
 _DROP_ATTEMPTS = 4
 _DROP_PAUSE = 0.2
+
+
+class Unmoved(Struct, frozen=True):
+    """A thread that could not be moved out of an old partition, and the reason."""
+
+    tenant: str | None
+    thread_id: str
+    error: str
 
 
 class _BusyError(Exception):
@@ -47,19 +59,23 @@ async def create(database: Database, key: int) -> None:
     await database.transact(attach)
 
 
-async def evacuate(scope: Scope, key: int) -> int:
-    """Move the threads of a closed partition to an open one, and return how many."""
-
+async def evacuate(scope: Scope, key: int) -> tuple[int, list[Unmoved]]:
+    """Move the threads of a closed partition to an open one. Return how many, and those left."""
     database = scope.database
 
     async def move(thread: Thread, size: int) -> bool:
         return await database.transact(partial(_move, scope, thread, key, size))
 
-    moved = 0
-    while page := await database.fetch("threads_in_partition", key):
-        for row in page:
-            moved += await within_timeout(_ROWS_PER_STATEMENT, partial(move, locking.of_row(row)))
-    return moved
+    moved, unmoved = 0, []
+    for thread in map(locking.of_row, await database.fetch_patiently("threads_in_partition", key)):
+        try:
+            moved += await within_timeout(_ROWS_PER_STATEMENT, partial(move, thread))
+        except DatabaseUnavailableError:
+            raise
+        except DatabaseError as error:
+            telemetry.logger.warning("Thread %r could not be moved: %s", thread.id, error)
+            unmoved.append(Unmoved(thread.tenant or None, thread.id, str(error)))
+    return moved, unmoved
 
 
 async def _move(

@@ -159,6 +159,30 @@ class Database:
 
         return await self._run(run, needs_schema=needs_schema)
 
+    async def browse(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+        """Run reads whose time grows with the data, as that of a listing does.
+
+        A lone statement that is slow looks the same as a dead socket. Here the answer to `BEGIN`
+        shows that the socket lives, so the reads may take long, and are not repeated if they do.
+        `BEGIN` also turns off JIT, which takes seconds to compile a plan over many partitions.
+        """
+
+        async def read(transaction: Transaction) -> T:
+            try:
+                return await work(transaction)
+            except TimeoutError:
+                longest = self.deadline * _LONG_STATEMENT_DEADLINES
+                raise DatabaseUnavailableError(
+                    f"A listing had no answer within {longest:g} s, and was cancelled. Narrow it, "
+                    "or raise retry_deadline."
+                ) from None
+
+        return await self.transact(read)
+
+    async def fetch_patiently(self, name: str, *args: object) -> list[Row]:
+        """As `browse`, for one statement."""
+        return await self.browse(lambda transaction: transaction.fetch(name, *args))
+
     async def time_ago(self, duration: timedelta | None) -> datetime | None:
         """By the server's clock, which set the times that it is compared with."""
         return None if duration is None else (await self.fetch("time_ago", duration))[0][0]

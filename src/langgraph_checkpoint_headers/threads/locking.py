@@ -13,7 +13,7 @@ from ..calls.read_reply import decode_thread
 from ..calls.scope import Scope
 from ..calls.serialized import AnyCall
 from ..calls.writer import Writer
-from ..keys import Thread
+from ..keys import NO_TENANT, Thread
 from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
@@ -122,21 +122,27 @@ async def drop_if_empty(locked: Locked, usage: Row) -> None:
 async def scan(
     database: Database, tenant: str | None, idle_since: datetime | None = None
 ) -> AsyncIterator[list[Row]]:
-    """Page through a tenant's threads, or with None everyone's, in key order."""
-    after = FIRST_KEY
-    while True:
-        look = partial(database.fetch, "scan_threads", after, tenant, idle_since)
-        page = await within_timeout(_KEYS_PER_PAGE, look)
-        if not page:
-            return
-        after = page[-1]["thread_key"]
+    """Page through a tenant's threads, or with None everyone's."""
+
+    async def look(name: str, *args: object) -> list[Row]:
+        return await within_timeout(_KEYS_PER_PAGE, partial(database.fetch_patiently, name, *args))
+
+    if idle_since is None:
+        after = FIRST_KEY
+        while page := await look("scan_threads", after, tenant):
+            yield page
+            after = page[-1]["thread_key"]
+        return
+    place: Sequence[object] = tenant or NO_TENANT, "", 0
+    while page := await look("idle_threads", tenant, idle_since, *place):
         if idle := [row for row in page if row["is_idle"]]:
             yield idle
+        place = page[-1][-3:]
 
 
 async def count(database: Database, tenant: str | None, idle_since: datetime | None = None) -> int:
     """How many threads `scan` would give."""
-    return int((await database.fetch("count_threads", tenant, idle_since))[0][0])
+    return int((await database.fetch_patiently("count_threads", tenant, idle_since))[0][0])
 
 
 def of_row(row: Row) -> Thread:

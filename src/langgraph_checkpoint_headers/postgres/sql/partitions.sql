@@ -35,13 +35,15 @@ SELECT {schema}.specialize_functions($1)
 -- name: open_partition
 INSERT INTO {schema}.partitions VALUES ($1, true) ON CONFLICT DO NOTHING
 
--- name: old_partitions
--- The closed ones, and those that were due to end before $1 and have a successor that has
--- begun. In a dry run, the successor may be among the keys $3 that were not created.
-SELECT partition_key FROM {schema}.partitions, {schema}.settings
+-- name: ending_partitions
+-- The closed ones, and those that began before $1 and have a successor that has begun. No new thread
+-- is put in them. The time of one is over if it is closed, or was due to end before $1. In a dry
+-- run, the width may be $2, and the successor may be among the keys $3 that were not created.
+SELECT partition_key,
+       NOT is_open OR partition_key + coalesce($2::bigint, width_seconds) <= idle_since
+FROM {schema}.partitions, {schema}.settings, extract(epoch FROM $1::timestamptz) idle_since
 WHERE NOT is_open OR (
-    partition_key + coalesce($2::bigint, width_seconds)
-        <= extract(epoch FROM $1::timestamptz)
+    partition_key <= idle_since
     AND partition_key < (
         SELECT max(key)
         FROM (SELECT partition_key FROM {schema}.partitions WHERE is_open
@@ -53,23 +55,21 @@ ORDER BY partition_key
 UPDATE {schema}.partitions SET is_open = false
 WHERE partition_key = ANY ($1::text[]::bigint[]) AND is_open
 
--- name: is_due
-partition_key = ANY ($1::text[]::bigint[]) AND updated_at < $2 AND NOT pinned
-AND NOT {is_running} AND {status_at_rest} = ANY ($3::text[])
-
 -- name: forget_threads
--- At most $4 of them. Each is tested again once it is locked, since it may have woken. `IS TRUE`
--- keeps the planner from looking for them among all of the partition's.
+-- Those of $1 that are still due, since one may have woken. `IS TRUE` keeps the planner from looking
+-- for them among all of the partition's.
 DELETE FROM {schema}.threads
-WHERE thread_key = ANY (ARRAY(SELECT thread_key FROM {schema}.threads WHERE {is_due} LIMIT $4))
-  AND ({is_due}) IS TRUE
-RETURNING thread_key, tenant, thread_id
+WHERE thread_key = ANY ($1::text[]::uuid[])
+  AND (partition_key = ANY ($2::text[]::bigint[]) AND updated_at < $3 AND NOT pinned
+       AND NOT {is_running} AND {status_at_rest} = ANY ($4::text[])) IS TRUE
+RETURNING thread_key
 
 -- name: count_threads_in
-SELECT count(*) FROM {schema}.threads WHERE partition_key = ANY ($1::text[]::bigint[])
+SELECT partition_key, count(*) FROM {schema}.threads
+WHERE partition_key = ANY ($1::text[]::bigint[]) GROUP BY 1
 
 -- name: threads_in_partition
-SELECT thread_key, tenant, thread_id FROM {schema}.threads WHERE partition_key = $1 LIMIT 500
+SELECT thread_key, tenant, thread_id FROM {schema}.threads WHERE partition_key = $1
 
 -- name: rows_to_move
 -- A row's ctid is where it lies, which cannot change while its thread is locked.

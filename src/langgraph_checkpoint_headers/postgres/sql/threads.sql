@@ -45,18 +45,23 @@ FROM {schema}.headers WHERE {of_thread}
 SELECT {schema}.refresh_thread($1, $2, $3, $4, $5)
 
 -- name: scan_threads
--- Looks at $4 threads, however few are idle since $3. Returns the idle ones, and the last.
-SELECT thread_key, tenant, thread_id, partition_key, status, pinned, is_idle
-FROM (
-    SELECT *, lead(thread_key) OVER (ORDER BY thread_key) IS NULL AS is_last
-    FROM (
-        SELECT thread_key, tenant, thread_id, partition_key, {shown_status} AS status, pinned,
-               $3::timestamptz IS NULL OR updated_at < $3 AS is_idle
-        FROM {schema}.threads WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2)
-        ORDER BY thread_key LIMIT $4
-    ) page
-) marked
-WHERE is_idle OR is_last ORDER BY thread_key
+SELECT thread_key, tenant, thread_id FROM {schema}.threads
+WHERE thread_key > $1 AND ($2::text IS NULL OR tenant = $2) ORDER BY thread_key LIMIT $3
+
+-- name: in_index_order
+-- Settings for a function whose statements all follow an index, whatever the statistics say.
+SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = auto
+
+-- name: idle_like_oldest
+-- Part of the function `idle_threads`.
+tenant = at_tenant AND status = at_status
+AND active_minute BETWEEN oldest.active_minute AND idle_minute
+
+-- name: idle_threads
+-- Of tenant $1, or of all, and idle since $2. $3 to $5 are the last three columns of the last page.
+SELECT thread_key, thread_id, partition_key, {shown_status} AS shown_status, pinned,
+       updated_at < $2 AS is_idle, tenant, status, active_minute
+FROM {schema}.idle_threads($1, floor(extract(epoch FROM $2::timestamptz) / 60)::bigint, $3, $4, $5, $6)
 
 -- name: delete_threads
 SELECT key, {schema}.delete_thread(key::uuid, $2, $3, {saver}) FROM unnest($1::text[]) key
