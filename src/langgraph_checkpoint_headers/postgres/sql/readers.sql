@@ -20,7 +20,9 @@ here AS (
 )
 
 -- name: latest_id
-(SELECT max(checkpoint_id) FROM headers WHERE {in_partition} AND ns_key = ns AND serves IS NULL)
+-- Not max(), for which the planner may read all of a thread that it takes to be short.
+(SELECT checkpoint_id FROM headers WHERE {in_partition} AND ns_key = ns AND serves IS NULL
+ ORDER BY checkpoint_id DESC LIMIT 1)
 
 -- name: header_fields
 'header', namespace, ns_key, checkpoint_id, parent_id, stamp, group_id, manifest::text, serves
@@ -72,13 +74,15 @@ needed (group_id, places) AS (
 )
 
 -- name: needed_rows
--- One scan for each group. Only a chain of revision 0001 is longer than 1, and may send too much.
+-- One look-up for each chain: given a list of them, the planner may read all of the group instead.
+-- Only a chain of revision 0001 is longer than 1, and may send too much.
 SELECT json_build_array('blob', group_id, chain, position, bases)::text, data
 FROM (
-    SELECT group_id, array_agg(places[1]) AS chains, max(places[2]) AS length FROM needed GROUP BY 1
-) of_group, LATERAL (
-    SELECT chain, position, bases, data FROM blobs
-    WHERE {in_partition} AND group_id = of_group.group_id AND chain = ANY (chains)
+    SELECT group_id, array_agg(DISTINCT places[1]) AS chains, max(places[2]) AS length
+    FROM needed GROUP BY 1
+) of_group, unnest(chains) AS wanted (chain), LATERAL (
+    SELECT position, bases, data FROM blobs
+    WHERE {in_partition} AND group_id = of_group.group_id AND chain = wanted.chain
       AND position < length
     OFFSET 0
 ) blob

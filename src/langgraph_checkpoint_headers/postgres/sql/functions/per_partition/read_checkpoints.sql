@@ -30,8 +30,8 @@ BEGIN
                        < (request->'after'->>0, (request->'after'->1)::bigint), true)
     ), header AS (
         SELECT page.* FROM here, (
-            (SELECT * FROM bounded WHERE ns_key = ns AND checkpoint_id <= coalesce(
-                greatest_id, (SELECT max(checkpoint_id) FROM stored WHERE ns_key = ns))
+            (SELECT * FROM bounded WHERE ns_key = ns AND checkpoint_id <= coalesce(greatest_id, (
+                SELECT checkpoint_id FROM stored WHERE ns_key = ns ORDER BY 1 DESC LIMIT 1))
              ORDER BY checkpoint_id DESC LIMIT most)
             UNION ALL
             (SELECT * FROM bounded WHERE ns IS NULL AND coalesce(checkpoint_id <= greatest_id, true)
