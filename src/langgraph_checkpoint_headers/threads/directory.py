@@ -15,7 +15,7 @@ from ..errors import InputTypeError, InvalidInputError
 from ..keys import NO_TENANT, Thread
 from ..limits import MAX_METADATA_BYTES, check_duration, check_size
 from ..postgres.arguments import as_json
-from ..postgres.database import Row
+from ..postgres.database import Queryable, Row, Transaction
 from ..storage import metadata
 from . import interrupts
 from .locking import FIRST_KEY
@@ -24,6 +24,7 @@ Status = Literal["interrupted", "error", "pending", "done", "running", "abandone
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _THREADS_PER_PAGE = 500
+_WINDOW_GROWTH = 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(-?\d{1,16})_([0-9a-f]{32})")
@@ -88,34 +89,64 @@ async def list_threads(
     *conditions, idle_since = await selection.arguments(scope)
     if idle_since is not None and (before[0] is None or idle_since < before[0]):
         before = idle_since, FIRST_KEY
+    window = int(min(left, _THREADS_PER_PAGE)) * 2
+
+    async def read_page(size: int, transaction: Transaction) -> list[ThreadSummary]:
+        nonlocal window
+        minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)
+        arguments = *conditions, *before, minute, size
+        if selection.filter:
+            page, window = await _filtered_page(transaction, arguments, window)
+        else:
+            page = await transaction.fetch("list_recent_threads", *arguments, size)
+        return await _summaries(scope, transaction, page, with_interrupts)
+
     while left > 0:
         size = int(min(left, _THREADS_PER_PAGE))
-        minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)
-        page = await scope.database.fetch("list_threads", *conditions, *before, minute, size)
-        for summary in await _summaries(scope, page, with_interrupts):
+        page = await scope.database.browse(partial(read_page, size))
+        for summary in page:
             yield summary
         if len(page) < size:
             return
-        left, before = left - size, (page[-1]["updated_at"], page[-1]["thread_key"].hex)
+        left, before = left - size, _parse_cursor(page[-1].cursor)
+
+
+async def _filtered_page(
+    session: Queryable, arguments: tuple[Any, ...], window: int
+) -> tuple[list[Row], int]:
+    """A page of `arguments[-1]` threads, and the size of the window that found it.
+
+    What matches many threads is found soonest among the most recent, and what matches few through
+    the index of metadata. The planner cannot choose: it does not know that a user with many
+    threads went quiet long ago. So both ways are tried in turn, each time on more rows.
+    """
+    while True:
+        page = await session.fetch("list_recent_threads", *arguments, window)
+        if len(page) == arguments[-1]:
+            return page, window
+        window *= _WINDOW_GROWTH
+        page = await session.fetch("list_matching_threads", *arguments, window)
+        if not page or page[0]["seen"] < window:
+            return page, window // _WINDOW_GROWTH
 
 
 async def scan_threads(scope: Scope, selection: Selection) -> AsyncIterator[list[ThreadSummary]]:
     """In an order that activity does not change, so that a long job misses no thread."""
-    fetch = partial(scope.database.fetch, "selected_threads_by_key")
+    fetch = partial(scope.database.fetch_patiently, "selected_threads_by_key")
     conditions, after = await selection.arguments(scope), FIRST_KEY
     while page := await fetch(*conditions, after, _THREADS_PER_PAGE):
-        yield await _summaries(scope, page)
+        yield await _summaries(scope, scope.database, page)
         after = page[-1]["thread_key"]
 
 
 async def count_threads(scope: Scope, selection: Selection) -> int:
     conditions = await selection.arguments(scope)
-    return int((await scope.database.fetch("count_selected_threads", *conditions))[0][0])
+    return int((await scope.database.fetch_patiently("count_selected_threads", *conditions))[0][0])
 
 
 async def get_thread(scope: Scope, thread: Thread, with_interrupts: bool) -> ThreadSummary | None:
     found = await scope.database.fetch("get_thread", thread.key)
-    return (await _summaries(scope, found, with_interrupts))[0] if found else None
+    return (await _summaries(scope, scope.database, found, with_interrupts))[0] if found else None
 
 
 async def update_thread(
@@ -147,14 +178,17 @@ def split_metadata(given: Mapping[str, Any] | None) -> tuple[dict[str, Any], lis
 
 
 async def _summaries(
-    scope: Scope, rows: list[Row], with_interrupts: bool = False
+    scope: Scope, session: Queryable, rows: list[Row], with_interrupts: bool = False
 ) -> list[ThreadSummary]:
     waiting = {}
     if with_interrupts:
         # The holder of a claim, too, wants to know whether a question still waits.
-        asking = (row for row in rows if row["status"] in ("interrupted", "running"))
-        threads = [Thread(scope.tenant, r["thread_id"], r["thread_key"].hex) for r in asking]
-        waiting = await interrupts.waiting(scope, threads)
+        asking = {
+            Thread(scope.tenant, row["thread_id"], row["thread_key"].hex): row["partition_key"]
+            for row in rows
+            if row["status"] in ("interrupted", "running")
+        }
+        waiting = await interrupts.waiting(scope, session, asking)
     return [
         ThreadSummary(
             row["thread_id"],
@@ -178,7 +212,7 @@ async def list_tenants(scope: Scope) -> AsyncIterator[str]:
             yield name
         return
     name = NO_TENANT
-    while page := await database.fetch("tenants_after", name, _THREADS_PER_PAGE):
+    while page := await database.fetch_patiently("tenants_after", name, _THREADS_PER_PAGE):
         for [name] in page:
             yield name
 

@@ -1,7 +1,7 @@
 """The questions that wait in many threads, read without any of their state."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,29 +14,43 @@ from ..calls.scope import Scope
 from ..errors import DamagedDataError
 from ..keys import ROOT_KEY, Address, Thread
 from ..postgres.arguments import as_json
+from ..postgres.database import Queryable
 from ..storage import pending_writes
 from ..storage.pending_writes import TaskWrites
 
 _PART = "the interrupts"
 
 
-async def waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
-    """By thread id. It takes one statement, and one more if some are stored as edits."""
+class _MovedError(Exception):
+    """A thread is no longer in the partition in which it was listed."""
+
+
+async def waiting(
+    scope: Scope, session: Queryable, threads: Mapping[Thread, int]
+) -> dict[str, tuple[Any, ...]]:
+    """By thread id. It takes one statement, and one more if some are stored as edits.
+
+    `threads` gives the partition in which each was last seen.
+    """
     if not threads:
         return {}
-    with suppress(DamagedDataError):  # A prune may have moved the blobs between the two.
-        return await _waiting(scope, threads)
-    return await _waiting(scope, threads)
+    with suppress(DamagedDataError, _MovedError):  # A prune may move the blobs between the two.
+        return await _waiting(scope, session, threads, min(threads.values()), max(threads.values()))
+    return await _waiting(scope, session, threads, None, None)
 
 
-async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[Any, ...]]:
-    database, codec = scope.database, scope.codec
+async def _waiting(
+    scope: Scope, session: Queryable, threads: Iterable[Thread], first: int | None, last: int | None
+) -> dict[str, tuple[Any, ...]]:
+    codec = scope.codec
     by_key = {thread.key: thread for thread in threads}
     asked: dict[Address, list[tuple[int | None, TaskWrites]]] = defaultdict(list)
     requests: dict[str, dict[str, list[object]]] = defaultdict(lambda: {"places": []})
     blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
-    rows = await database.fetch("waiting_questions", [*by_key])
+    rows = await session.fetch("waiting_questions", [*by_key], first, last)
     for key, head_id, group_id, data, blob_info, blob in rows:
+        if data is None:
+            raise _MovedError
         address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
         with Reading(address, _PART):
             task = pending_writes.unseal(data, codec.cipher)
@@ -50,7 +64,7 @@ async def _waiting(scope: Scope, threads: Sequence[Thread]) -> dict[str, tuple[A
             requests[key.hex]["places"] += [(group_id, *link.place) for link in task.links]
 
     if requests:
-        for key, info, data in await database.fetch("blobs_of_threads", as_json(requests)):
+        for key, info, data in await session.fetch("blobs_of_threads", as_json(requests)):
             blobs[key].append((info, data))
 
     found = {}

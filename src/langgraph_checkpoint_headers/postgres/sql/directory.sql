@@ -1,6 +1,6 @@
 -- name: summary_columns
 thread_key, thread_id, {shown_status} AS status, metadata::text, created_at,
-updated_at, pinned
+updated_at, pinned, partition_key
 
 -- name: is_listed
 -- Else the row holds no checkpoint yet.
@@ -16,16 +16,21 @@ SET metadata = (metadata || $2::text::jsonb) - $3::text[], pinned = coalesce($4,
 WHERE thread_key = $1 AND {is_listed}
 RETURNING thread_key
 
--- name: matches_metadata
--- Of tenant $1, with metadata that contains $3 and none of $4.
-tenant = $1 AND {is_listed}
-AND ($3::text IS NULL OR (metadata @> $3::text::jsonb AND metadata <> '{}'))
-AND ($4::text[] IS NULL OR NOT metadata @> ANY ($4::text[]::jsonb[]))
+-- name: is_not_excluded
+-- Of tenant $1, with metadata that contains none of $4.
+tenant = $1 AND {is_listed} AND ($4::text[] IS NULL OR NOT metadata @> ANY ($4::text[]::jsonb[]))
+
+-- name: passes_filter
+($3::text IS NULL OR (metadata @> $3::text::jsonb AND metadata <> '{}'))
+
+-- name: has_status
+-- One of $2. The part in brackets lets an index serve.
+(status = ANY ($2::text[]) OR claim IS NOT NULL) AND {shown_status} = ANY ($2::text[])
 
 -- name: is_selected
--- Also with one of the statuses $2, and idle since $5. The part in brackets lets an index serve.
-{matches_metadata} AND ($5::timestamptz IS NULL OR updated_at < $5)
-AND (status = ANY ($2::text[]) OR claim IS NOT NULL) AND {shown_status} = ANY ($2::text[])
+-- Also idle since $5.
+{is_not_excluded} AND {passes_filter} AND {has_status}
+AND ($5::timestamptz IS NULL OR updated_at < $5)
 
 -- name: count_selected_threads
 SELECT count(*) FROM {schema}.threads WHERE {is_selected}
@@ -36,50 +41,75 @@ ORDER BY thread_key LIMIT $7
 
 -- name: listed_thread
 -- Those that come after the thread $6, which was last active at $5, in the minute $7.
-SELECT {summary_columns} FROM {schema}.threads
-WHERE {matches_metadata}
+SELECT thread_key, thread_id, status, claim, claimed_until, is_answered, metadata, created_at,
+       updated_at, active_minute, pinned, partition_key
+FROM {schema}.threads
+WHERE {is_not_excluded}
   AND ($5::timestamptz IS NULL
        OR (active_minute <= $7::bigint AND (updated_at, thread_key) < ($5, $6::uuid)))
 
 -- name: unclaimed_thread
 {listed_thread} AND claim IS NULL
 
--- name: most_recent
-ORDER BY active_minute DESC, updated_at DESC, thread_key DESC LIMIT $8
+-- name: latest_first
+ORDER BY active_minute DESC, updated_at DESC, thread_key DESC
 
--- name: list_threads
--- The index is ordered within each status, so take the first of each and merge them.
-({unclaimed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
-UNION ALL
-({unclaimed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
-UNION ALL
--- Claimed threads are few, and have an index of their own.
-({listed_thread} AND claim IS NOT NULL AND {shown_status} = ANY ($2::text[]))
-ORDER BY updated_at DESC, thread_key DESC LIMIT $8
+-- name: most_recent
+{latest_first} LIMIT $9
+
+-- name: list_recent_threads
+-- The first $8 that pass the filter, among the $9 most recent. The index is ordered within each
+-- status, so take the first of each and merge them.
+SELECT {summary_columns} FROM (
+    ({unclaimed_thread} AND status = 'interrupted' AND 'interrupted' = ANY ($2::text[]) {most_recent})
+    UNION ALL
+    ({unclaimed_thread} AND status = 'error' AND 'error' = ANY ($2::text[]) {most_recent})
+    UNION ALL
+    ({unclaimed_thread} AND status = 'pending' AND 'pending' = ANY ($2::text[]) {most_recent})
+    UNION ALL
+    ({unclaimed_thread} AND status = 'done' AND 'done' = ANY ($2::text[]) {most_recent})
+    UNION ALL
+    -- Claimed threads are few, and have an index of their own.
+    ({listed_thread} AND claim IS NOT NULL AND {shown_status} = ANY ($2::text[]) {most_recent})
+    {most_recent}
+) recent
+WHERE {passes_filter} {latest_first} LIMIT $8
+
+-- name: list_matching_threads
+-- The first $8 of any $9 that pass the filter, and how many that was. The planner expects to read
+-- all of a CTE, and so takes the index of metadata. The server reads only as many as it needs.
+WITH matching AS MATERIALIZED ({listed_thread} AND {passes_filter} AND {has_status})
+SELECT {summary_columns}, seen
+FROM (SELECT *, count(*) OVER () AS seen FROM (TABLE matching LIMIT $9) some_of_them
+      {latest_first} LIMIT $8) page
+{latest_first}
+
+-- name: among_partitions
+-- $2 to $3, or all. Each one that the planner cannot rule out takes time to plan, and a lock.
+($2::bigint IS NULL OR partition_key BETWEEN $2 AND $3::bigint)
 
 -- name: waiting_questions
 -- For the threads $1, the pending writes of the latest checkpoint that hold an interrupt of a task
 -- with no output. A subgraph's interrupts are also those of the task that called it.
--- A row that links to one blob, which is no edit, comes with it.
+-- A row that links to one blob, which is no edit, comes with it. A thread that has moved out of
+-- those partitions gives a row with no data.
 SELECT t.thread_key, t.head_id, w.group_id, w.data, b.info, b.data
-FROM {schema}.threads t CROSS JOIN LATERAL (
+FROM {schema}.threads t LEFT JOIN LATERAL (
     SELECT seq, outcome, group_id, places, data,
            bit_or(outcome) OVER (PARTITION BY task_key) AS outcomes
     FROM {schema}.writes
-    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND ns_key = 0
-      AND checkpoint_id = t.head_id
-) w LEFT JOIN LATERAL (
+    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND {among_partitions}
+      AND ns_key = 0 AND checkpoint_id = t.head_id
+) w ON true LEFT JOIN LATERAL (
     SELECT json_build_array('blob', group_id, chain, position, bases)::text AS info, data
     FROM {schema}.blobs
-    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND group_id = w.group_id
-      AND chain = w.places[1] AND position = 0 AND bases IS NULL AND w.places[2:] = ARRAY[1]
+    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND {among_partitions}
+      AND group_id = w.group_id AND chain = w.places[1] AND position = 0 AND bases IS NULL
+      AND w.places[2:] = ARRAY[1]
     OFFSET 0
 ) b ON true
-WHERE t.thread_key = ANY ($1::text[]::uuid[]) AND outcome & 2 = 2 AND outcomes & 1 = 0
+WHERE t.thread_key = ANY ($1::text[]::uuid[])
+  AND (outcome & 2 = 2 AND outcomes & 1 = 0 OR NOT {among_partitions})
 ORDER BY w.seq
 
 -- name: blobs_of_threads
@@ -89,14 +119,7 @@ FROM jsonb_each($1::text::jsonb) wanted (key, request),
      {schema}.read(key::uuid, 'blobs', 0, NULL, request, {saver})
 
 -- name: tenants_after
--- Looks at $2 rows, so the next call skips the rest of a large tenant's.
-SELECT DISTINCT tenant
-FROM (
-    (SELECT tenant FROM {schema}.threads WHERE tenant > $1 AND seq > 0 ORDER BY tenant LIMIT $2)
-    UNION ALL (SELECT tenant FROM {schema}.memories WHERE tenant > $1 ORDER BY tenant LIMIT $2)
-    ORDER BY tenant LIMIT $2
-) page
-ORDER BY tenant
+SELECT * FROM {schema}.tenants_after($1, $2)
 
 -- name: find_tenant
 (SELECT tenant FROM {schema}.threads WHERE tenant = $1 AND seq > 0 LIMIT 1)
