@@ -25,6 +25,8 @@ jobs:
       UV_RESOLUTION: ${{ matrix.resolution || 'highest' }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests of upgrades run earlier releases from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

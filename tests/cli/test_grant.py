@@ -60,7 +60,7 @@ async def test_granted_role_has_no_ddl_rights_and_needs_none(url, schema, saver,
     for statement in (f"CREATE TABLE {schema}.mine ()", f"DROP TABLE {schema}.blobs"):
         with pytest.raises(asyncpg.InsufficientPrivilegeError):
             await connection.execute(statement)
-    with pytest.raises(asyncpg.PostgresError, match="role that migrated"):
+    with pytest.raises(asyncpg.PostgresError, match="Only the schema's owner"):
         await connection.execute(command("", schema, "grant", "pg_monitor", "--sql").stdout)
     await connection.close()
 

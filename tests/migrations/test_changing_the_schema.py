@@ -1,4 +1,4 @@
-"""From the released revision to the newest and back, with savers running."""
+"""From the first revision to the newest and back, with savers running."""
 
 import asyncio
 import json
@@ -19,22 +19,9 @@ from tests.support.commands import alembic, as_json, command
 from tests.support.databases import own_database, psql
 from tests.support.graphs import DeltaLog, echo, log_of, state_of, thread, turns
 from tests.support.partitions import keys_of
+from tests.support.schemas import definitions, until_it_waits_for
 
 pytestmark = pytest.mark.single_server
-
-# Everything but the order of columns, which a downgrade cannot restore.
-DEFINITIONS = """
-    SELECT concat_ws(' ', relname, relkind, reloptions, attname, format_type(atttypid, atttypmod),
-                     attnotnull, attstorage, attcollation, pg_get_expr(adbin, adrelid))
-    FROM (SELECT oid, relname, relkind, reloptions FROM pg_class
-          WHERE relnamespace = $1::text::regnamespace) c
-    JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-    LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = $1
-    UNION ALL SELECT conrelid::regclass || pg_get_constraintdef(oid) FROM pg_constraint
-    WHERE connamespace = $1::text::regnamespace
-    UNION ALL SELECT pg_get_functiondef(oid) || has_function_privilege('pg_monitor', oid, 'EXECUTE')
-    FROM pg_proc WHERE pronamespace = $1::text::regnamespace"""
 
 
 @pytest.fixture
@@ -42,10 +29,6 @@ async def connection(url, empty_schema):
     opened = await asyncpg.connect(url, server_settings={"search_path": empty_schema})
     yield opened
     await opened.close()
-
-
-async def definitions(connection, schema):
-    return sorted(text for [text] in await connection.fetch(DEFINITIONS, schema))
 
 
 async def contents(connection):
@@ -224,7 +207,7 @@ async def someone_waits(sql):
 
 
 async def test_upgrade_waits_for_a_partition_that_the_release_is_making(
-    url, empty_schema, connection
+    url, empty_schema, connection, caplog
 ):
     released.command(url, empty_schema, "upgrade")
     async with connection.transaction():
@@ -234,7 +217,7 @@ async def test_upgrade_waits_for_a_partition_that_the_release_is_making(
             "SELECT specialize_functions(7); INSERT INTO partitions VALUES (7, true)"
         )
         upgrading = asyncio.create_task(set_up(url, empty_schema))
-        await someone_waits(connection)
+        await until_it_waits_for(connection, caplog)
     await upgrading
     await assert_copies_are_current(connection)
 

@@ -9,6 +9,7 @@ import pytest
 from langgraph_checkpoint_headers import AsyncHeaderSaver, SchemaError
 from langgraph_checkpoint_headers.migrations.scripts import History
 from langgraph_checkpoint_headers.postgres import schema as schemas
+from langgraph_checkpoint_headers.postgres.functions import CURRENT, Functions
 from tests.support.checkpoints import on, put, values
 from tests.support.commands import ROOT, alembic, as_json, command
 from tests.support.databases import own_database
@@ -140,6 +141,7 @@ def test_alembic_revision_takes_the_next_number_and_needs_no_database(tmp_path):
     number = f"{int(schemas.REVISION) + 1:04}"
     text = (tmp_path / versions / f"{number}_x.py").read_text()
     assert f'revision = "{number}"\ndown_revision = "{schemas.REVISION}"' in text
+    assert Functions.read(tmp_path / versions / schemas.REVISION / "functions") == CURRENT
 
 
 async def test_upgrade_with_nothing_to_do_does_not_wait_for_a_backup(url, schema, sql):

@@ -1,4 +1,4 @@
-"""The release of revision 0001, taken from the repository's history and run in another process."""
+"""An earlier release, taken from the repository's history and run in another process."""
 
 import atexit
 import os
@@ -10,9 +10,12 @@ from functools import cache
 
 import pytest
 
+from langgraph_checkpoint_headers.postgres.schema import REVISION
 from tests.support.commands import ROOT
 
-COMMIT = "92f8336"
+# The last commit that was released with each revision.
+COMMITS = {"0001": "92f8336", "0002": "644da87"}
+FIRST, LAST = "0001", f"{int(REVISION) - 1:04}"
 _CHAT = """
 import asyncio, sys
 from langgraph_checkpoint_headers import AsyncHeaderSaver
@@ -28,21 +31,23 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 @cache
-def _folder():
+def _folder(revision):
+    assert revision in COMMITS, f"Add the commit that released revision {revision} to COMMITS."
+    commit = COMMITS[revision]
     folder = tempfile.mkdtemp(prefix="released-")
     atexit.register(shutil.rmtree, folder)
     archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", COMMIT, "src", "tests"], cwd=ROOT, capture_output=True
+        ["git", "archive", commit, "src", "tests"], cwd=ROOT, capture_output=True
     )
     if not archive or archive.returncode:
-        pytest.skip(f"needs git, and commit {COMMIT} in the history: fetch it all")
+        pytest.skip(f"needs git, and commit {commit} in the history: fetch it all")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 
 
-def start(*arguments):
+def start(*arguments, revision=FIRST):
     """Python, with the release's source and its tests' helpers in place of today's."""
-    folder = _folder()
+    folder = _folder(revision)
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": f"{folder}/src{os.pathsep}{folder}"},
@@ -53,16 +58,16 @@ def start(*arguments):
     )
 
 
-def run(*arguments):
-    with start(*arguments) as process:
+def run(*arguments, revision=FIRST):
+    with start(*arguments, revision=revision) as process:
         output, _ = process.communicate()
     assert process.returncode == 0
     return output
 
 
-def command(url, schema, *arguments):
+def command(url, schema, *arguments, revision=FIRST):
     options = "--url", url, "--schema", schema
-    return run("-m", "langgraph_checkpoint_headers.cli", *arguments, *options)
+    return run("-m", "langgraph_checkpoint_headers.cli", *arguments, *options, revision=revision)
 
 
 def chat(url, schema, turns, first=0):

@@ -1,25 +1,31 @@
 """The commands that change the schema, and who may use it."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from ..errors import InvalidInputError
 from ..maintenance import citus
-from ..migrations import framing, grants, upgrading
+from ..migrations import framing, grants, upgrading, waiting
 from ..postgres import schema as schemas
-from ..postgres.database import Transaction
+from . import arguments
 from .app import Invocation, Json, Schema, Url, app, command, invoke, reporting_errors
 
 _Sql = Annotated[bool, typer.Option("--sql", help="Print the SQL, and run nothing.")]
 _Start = Annotated[str | None, typer.Option("--from", help="With --sql: the database's revision.")]
+_Timeout = Annotated[
+    timedelta | None,
+    arguments.duration_option("How long to wait for other transactions. The default is 10min."),
+]
 
 
 @app.command()
 def upgrade(
     sql: _Sql = False,
     start: _Start = None,
+    timeout: _Timeout = None,
     url: Url = None,
     schema: Schema = schemas.DEFAULT,
     as_json: Json = False,
@@ -33,24 +39,25 @@ def upgrade(
         return history.upgrade(schema, history.resolve(start), history.head)
 
     async def run(invocation: Invocation) -> None:
-        before = await upgrading.upgrade(invocation.saver.scope.database)
+        before = await upgrading.upgrade(invocation.saver.scope.database, _seconds(timeout))
         _report(invocation, before, max(before or "", schemas.REVISION))
 
     _check_start(sql, start)
     if sql:
-        _print(schema, write)
+        _print(schema, write, timeout)
     else:
         invoke(run, url, schema, as_json)
 
 
 @app.command()
 def downgrade(
-    revision: Annotated[str, typer.Argument(help="Such as 0001, or base to remove everything.")],
+    revision: Annotated[str, typer.Argument(help="Such as 0002, or base to remove everything.")],
     discard: Annotated[
         bool, typer.Option("--discard", help="With base: destroy all that is stored.")
     ] = False,
     sql: _Sql = False,
     start: _Start = None,
+    timeout: _Timeout = None,
     url: Url = None,
     schema: Schema = schemas.DEFAULT,
     as_json: Json = False,
@@ -66,14 +73,17 @@ def downgrade(
 
     async def run(invocation: Invocation) -> None:
         database = invocation.saver.scope.database
-        _report(invocation, *await upgrading.downgrade(database, revision, discard=discard))
+        ends = await upgrading.downgrade(
+            database, revision, discard=discard, timeout=_seconds(timeout)
+        )
+        _report(invocation, *ends)
 
     with reporting_errors():
         if discard and revision != "base":
             raise InvalidInputError("--discard goes only with `downgrade base`.")
     _check_start(sql, start)
     if sql:
-        _print(schema, write)
+        _print(schema, write, timeout)
     else:
         invoke(run, url, schema, as_json)
 
@@ -84,29 +94,35 @@ def grant(
     maintain: Annotated[
         bool, typer.Option("--maintain", help="Also let it make and drop partitions.")
     ] = False,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Only let it read, as backups and monitoring do.")
+    ] = False,
     sql: _Sql = False,
+    timeout: _Timeout = None,
     url: Url = None,
     schema: Schema = schemas.DEFAULT,
     as_json: Json = False,
 ) -> None:
-    """Give an application's role what a saver needs, now and after later upgrades."""
+    """Give a role what a saver needs, now and after later upgrades."""
 
     def write() -> list[str]:
-        return grants.statements(schema, role, may_maintain=maintain)
+        return grants.statements(schema, role, may_maintain=maintain, is_read_only=read_only)
 
-    async def give(transaction: Transaction) -> None:
-        await transaction.execute(schemas.MIGRATION_LOCK)
-        await schemas.check(transaction, schema)
-        await framing.run(transaction, write())
+    def write_if_current(found: schemas.Found) -> list[str]:
+        schemas.require_current(found, schema)
+        return write()
 
     async def run(invocation: Invocation) -> None:
-        await invocation.saver.scope.database.transact(give, needs_schema=False)
-        invocation.output.data({"schema": schema, "role": role, "may_maintain": maintain})
-        work = "run agents and maintenance" if maintain else "run agents"
-        invocation.output.line(f"Role {role} may {work} on schema {schema}.")
+        await upgrading.change(invocation.saver.scope.database, write_if_current, _seconds(timeout))
+        invocation.output.data(
+            {"schema": schema, "role": role, "may_maintain": maintain, "read_only": read_only}
+        )
+        work = "run agents and maintenance on" if maintain else "run agents on"
+        work = "read and back up" if read_only else work
+        invocation.output.line(f"Role {role} may {work} schema {schema}.")
 
     if sql:
-        _print(schema, write)
+        _print(schema, write, timeout)
     else:
         invoke(run, url, schema, as_json)
 
@@ -126,9 +142,13 @@ def _check_start(sql: bool, start: str | None) -> None:
             raise InvalidInputError("--from goes only with --sql.")
 
 
-def _print(name: str, write: Callable[[], list[str]]) -> None:
+def _seconds(timeout: timedelta | None) -> float:
+    return waiting.DEFAULT_TIMEOUT if timeout is None else timeout.total_seconds()
+
+
+def _print(name: str, write: Callable[[], list[str]], timeout: timedelta | None) -> None:
     with reporting_errors():
-        print(framing.standalone(name, write()))
+        print(framing.standalone(name, write(), _seconds(timeout)))
 
 
 def _report(invocation: Invocation, before: str | None, after: str | None) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import logging
 import os
 from typing import Any
 
@@ -13,17 +12,16 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from ..errors import HeaderSaverError
-from ..postgres import schema
+from ..postgres import functions, schema
 from ..postgres.connection import connect_once
 from ..postgres.conninfo import Target
-from .runner import Runner, schema_name
+from .runner import Runner, logger, schema_name
 from .scripts import History, execute, execute_file
+from .waiting import DEFAULT_TIMEOUT
 
 __all__ = ["execute", "execute_file", "run"]  # Revisions import the first two from here.
 
 _DIALECT = "postgresql+asyncpg://"
-
-logger = logging.getLogger("alembic")
 
 
 def run() -> None:
@@ -32,7 +30,7 @@ def run() -> None:
     try:
         schema.quote(name)
         if getattr(context.config.cmd_opts, "cmd", [None])[0] is command.revision:
-            _number_new_revision()
+            _begin_revision()
         elif context.is_offline_mode():
             _migrate(None, name)
         else:
@@ -41,11 +39,14 @@ def run() -> None:
         raise CommandError(str(error)) from None
 
 
-def _number_new_revision() -> None:
-    """The saver tells the newer of two revisions by its number, where Alembic's ids are random."""
+def _begin_revision() -> None:
+    """Number it, and leave the revision before it a copy of today's functions."""
+    history = History(context.script)
+    functions.CURRENT.write(history.functions_folder(history.head))
 
     def number(_context: object, _heads: object, scripts: list[Any]) -> None:
-        scripts[0].rev_id = f"{int(History(context.script).head) + 1:04}"
+        # The saver tells the newer of two revisions by its number, where Alembic's ids are random.
+        scripts[0].rev_id = f"{int(history.head) + 1:04}"
 
     context.configure(
         url=_DIALECT, as_sql=True, output_buffer=io.StringIO(), process_revision_directives=number
@@ -91,9 +92,20 @@ def _migrate(connection: Connection | None, name: str) -> None:
             runner.send([f"SET LOCAL search_path = {schema.quote(name)}"])
             context.run_migrations()
             return
-        found = runner.open(running.opts.get("starting_rev"))
-        target = found.revision
-        for step in find_steps((target,) if target else (), running):
-            logger.info("Running %s", step)
-            target = next(iter(step.to_revisions), None)
-        runner.finish(found, target, is_upgrade=find_steps.__name__ == "upgrade")
+
+        def find_target(revision: str | None) -> str | None:
+            for step in find_steps((revision,) if revision else (), running):
+                logger.info("Running %s", step)
+                revision = next(iter(step.to_revisions), None)
+            return revision
+
+        start, is_upgrade = running.opts.get("starting_rev"), find_steps.__name__ == "upgrade"
+        runner.migrate(find_target, start, _timeout(), is_upgrade=is_upgrade)
+
+
+def _timeout() -> float:
+    given = context.get_x_argument(as_dictionary=True).get("timeout", DEFAULT_TIMEOUT)
+    try:
+        return float(given)
+    except ValueError:
+        raise CommandError(f"-x timeout takes a number of seconds, not {given!r}.") from None

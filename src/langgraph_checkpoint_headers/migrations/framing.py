@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ..postgres import schema
 from ..postgres.database import Transaction
 from ..postgres.functions import filled
+from .waiting import Patience
 
 POINTER = (
     "In a revision of your own, call langgraph_checkpoint_headers.migrations.upgrade"
@@ -13,12 +14,12 @@ POINTER = (
 
 
 def opening(name: str) -> list[str]:
-    """Waits for any other change, and makes the schema the search path."""
+    """Makes the schema the search path."""
     return [
-        schema.MIGRATION_LOCK,
         filled("save_callers_settings"),
         filled("require_transaction"),
         search_path(name),
+        "SET LOCAL statement_timeout = 0",  # A change is one statement, with limits of its own.
     ]
 
 
@@ -33,6 +34,7 @@ def creation(name: str) -> list[str]:
         f"SET LOCAL search_path = {schema.quote(name)}",
         filled("create_schema"),
         search_path(name),
+        filled("require_right_to_create", role="quote_ident(current_user)::regrole"),
         filled("create_version_table"),
     ]
 
@@ -47,7 +49,7 @@ async def run(transaction: Transaction, statements: Iterable[str]) -> None:
         await transaction.execute(statement)
 
 
-def standalone(name: str, statements: Iterable[str]) -> str:
+def standalone(name: str, statements: Iterable[str], timeout: float) -> str:
     """A script with a transaction of its own, for psql."""
     begin = filled("refuse_pasted_script", pointer=POINTER), "BEGIN ISOLATION LEVEL READ COMMITTED"
-    return ";\n\n".join([*begin, *opening(name), *statements, "COMMIT;"])
+    return ";\n\n".join([*begin, *opening(name), Patience(timeout).script(statements), "COMMIT;"])

@@ -1,4 +1,4 @@
-"""The rights that an application's role needs.
+"""The rights that an application's role needs, or a backup's.
 
 They last: each upgrade and each new partition extends them to what it adds.
 """
@@ -6,32 +6,44 @@ They last: each upgrade and each new partition extends them to what it adds.
 from ..errors import InvalidInputError
 from ..limits import check_text
 from ..postgres import schema, tables
-from ..postgres.functions import filled
+from ..postgres.functions import CURRENT, dollar_quoted, filled
 
 # These run as the schema's owner, and can only make a partition or drop an empty one.
 _FOR_MAINTENANCE = "attach_partition, specialize_functions, drop_partition"
 
 
-def statements(name: str, role: str, *, may_maintain: bool) -> list[str]:
+def statements(name: str, role: str, *, may_maintain: bool, is_read_only: bool) -> list[str]:
     """They run with schema `name` as the search path."""
     check_text("The role", role, 63)
     if role in ("", "public") or not role.isprintable():
         raise InvalidInputError(f"{role!r} cannot be the name of a role.")
+    if may_maintain and is_read_only:
+        raise InvalidInputError("A role that only reads cannot maintain. Give one of the options.")
     grantee = '"' + role.replace('"', '""') + '"'
     settings = ", ".join(tables.SETTINGS)
     rights = [
         f"USAGE ON SCHEMA {schema.quote(name)}",
         f"SELECT ON {schema.VERSION_TABLE}, {settings}",
-        # `share_rights` gives a role that has these the other tables, and the functions.
-        "SELECT, INSERT, UPDATE, DELETE ON blobs",
+        # The other tables and the functions are shared out by the rights on this table.
+        "SELECT ON blobs" if is_read_only else "SELECT, INSERT, UPDATE, DELETE ON blobs",
     ]
     if may_maintain:
         rights += [f"INSERT, UPDATE ON {settings}", f"EXECUTE ON FUNCTION {_FOR_MAINTENANCE}"]
+
+    def about_role(block: str) -> str:
+        flags = {"may_maintain": str(may_maintain), "is_read_only": str(is_read_only)}
+        return f"DO {dollar_quoted(filled(block, CURRENT, role=dollar_quoted(role), **flags))}"
+
     return [
         filled("require_owner"),
         filled("propagate_if_distributed"),
         # A partition that is being made would miss the role.
         "LOCK ONLY blobs IN SHARE UPDATE EXCLUSIVE MODE",
+        filled("mend_functions"),
         *(f"GRANT {right} TO {grantee}" for right in rights),
-        filled("share_rights"),
+        *([about_role("share_partitions_of_blobs")] if is_read_only else []),
+        filled("share_functions_and_partitions"),
+        filled("share_tables"),
+        about_role("check_grant"),
+        filled("hand_over_tables"),  # Last, since savers wait if there is one to hand over.
     ]

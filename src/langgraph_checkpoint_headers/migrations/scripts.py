@@ -23,7 +23,8 @@ from . import framing
 # Before the first revision. Revisions are numbered, and None stands for this among them.
 BASE = "base"
 _STATEMENT_END = re.compile(r";\n(?=\n\S|\Z)")
-# The first revision whose functions are installed after it. Revision 0001 makes its own.
+# Revision 0001 makes its own functions. It and this one lock tables themselves, and shut older
+# savers out. Every later one only holds changes that running savers survive.
 _FIRST_WITH_FUNCTIONS = "0002"
 _PROPAGATE = filled("propagate_if_distributed")
 _collected: ContextVar[list[str]] = ContextVar("statements")
@@ -66,34 +67,37 @@ class History:
         return self.head if name == "head" else name
 
     def upgrade(self, name: str, start: str | None, target: str | None) -> list[str]:
-        """From the newest revision to itself, this installs the functions again."""
+        """From a revision to itself, this installs the functions again."""
         steps = self._between(start, target)
-        if not steps and not start == target == self.head:
+        installs_functions = (target or "") >= _FIRST_WITH_FUNCTIONS
+        if not steps and not (start == target and installs_functions):
             return []
         statements = [] if start else framing.creation(name)
-        statements.append(_require_revision(start))
-        if start:
-            statements.append(filled("hold_up_savers"))
+        statements += self._preparation(start)
         for step in steps:
-            statements += [_PROPAGATE, *self.emitted(step, "upgrade")]
-        if target and target >= _FIRST_WITH_FUNCTIONS:
-            statements += self._installation(target, start)
+            if step <= _FIRST_WITH_FUNCTIONS:
+                statements += [*self.emitted(step, "upgrade"), _PROPAGATE]
+        if target and installs_functions:
+            later = [step for step in steps if step > _FIRST_WITH_FUNCTIONS]
+            changes = [each for step in later for each in self.emitted(step, "upgrade")]
+            statements += self._under_running_savers(start, target, changes)
         return statements + _record(target)
 
     def downgrade(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:
         """Alembic must be running, since revision 0001 asks it for `-x discard`."""
-        steps = self._between(target, self.resolve(start))
+        steps = self._between(target, self.resolve(start))[::-1]
         if not steps:
             return []
-        statements = [_require_revision(start), filled("hold_up_savers")]
+        statements = self._preparation(start)
         if discard and target is None:
-            statements.append(filled("discard_data"))
-        for step in reversed(steps):
-            if step == _FIRST_WITH_FUNCTIONS:
-                statements += [_PROPAGATE, filled("drop_retired_functions")]
-            statements += [_PROPAGATE, *self.emitted(step, "downgrade")]
-            if step > _FIRST_WITH_FUNCTIONS:
-                statements += self._installation(self._modules[step].down_revision, step)
+            statements += [filled("hold_up_savers"), filled("discard_data")]
+        if later := [step for step in steps if step > _FIRST_WITH_FUNCTIONS]:
+            changes = [each for step in later for each in self.emitted(step, "downgrade")]
+            reached = self._modules[later[-1]].down_revision
+            statements += self._under_running_savers(start, reached, changes)
+        if earlier := steps[len(later) :]:
+            statements += [filled("hold_up_savers"), filled("drop_retired_functions")]
+            statements += [each for step in earlier for each in self.emitted(step, "downgrade")]
         return statements + _record(target)
 
     def downgrade_alone(self, start: str | None, target: str | None, *, discard: bool) -> list[str]:
@@ -120,18 +124,39 @@ class History:
         """The newest revision has today's. Each earlier one keeps a copy of its own."""
         if revision == self.head:
             return functions.CURRENT
-        return Functions.read(Path(self._directory.versions, revision or BASE, "functions"))
+        return Functions.read(self.functions_folder(revision)) if revision else Functions({}, {})
 
-    def _installation(self, revision: str, replaced: str | None) -> list[str]:
-        new, old = self.functions_of(revision), self.functions_of(replaced)
-        return [_PROPAGATE, *functions.installation(revision, new, old)]
+    def functions_folder(self, revision: str) -> Path:
+        return Path(str(self._modules[revision].__file__)).with_name(revision) / "functions"
+
+    def _preparation(self, start: str | None) -> list[str]:
+        statements = [filled("require_revision", start=f"'{start or BASE}'"), _PROPAGATE]
+        if start is None:
+            return statements
+        return [
+            filled("require_owner", self.functions_of(start)),
+            # The owner, too, since the copies of functions are made with its rights.
+            filled("require_right_to_create", role=filled("owner")),
+            *statements,
+            filled("refuse_long_transactions"),
+            filled("hold_up_maintenance"),
+        ]
+
+    def _under_running_savers(self, start: str | None, end: str, changes: list[str]) -> list[str]:
+        """All whose time grows with the partitions is done before savers are held up."""
+        new = self.functions_of(end)
+        return [
+            *functions.installation(new, self.functions_of(start)),
+            filled("hold_up_savers"),
+            *changes,
+            filled("hand_over_tables"),
+            filled("spread_tables_if_distributed"),
+            filled("share_tables"),
+            filled("record_installation", revision=f"'{end}'"),
+        ]
 
     def _between(self, older: str | None, newer: str | None) -> list[str]:
         return [each for each in self.revisions if (older or "") < each <= (newer or "")]
-
-
-def _require_revision(start: str | None) -> str:
-    return filled("require_revision", start=f"'{start or BASE}'")
 
 
 def _record(revision: str | None) -> list[str]:

@@ -48,7 +48,7 @@ _MISSING_OBJECT = (
     asyncpg.UndefinedColumnError,
     asyncpg.UndefinedFunctionError,
 )
-# Raised by the function `check_fit`.
+# Raised by the function `check_fit`, and by a migration that refuses to run.
 _SCHEMA_DOES_NOT_FIT = "LG001"
 # PgBouncer, Neon's proxy or Supavisor, and pgcat give one code to all errors of their own.
 _POOLER_CODES = ("08P01", "XX000", "58000")
@@ -78,6 +78,13 @@ def is_missing_object(error: BaseException) -> bool:
     return (
         isinstance(error, _MISSING_OBJECT)
         or getattr(error, "sqlstate", None) == _SCHEMA_DOES_NOT_FIT
+    )
+
+
+def is_raised_by_us(error: BaseException) -> bool:
+    """Whether our own SQL has raised it, so that its message is meant for the user."""
+    return getattr(error, "sqlstate", None) == _SCHEMA_DOES_NOT_FIT or isinstance(
+        error, asyncpg.RaiseError
     )
 
 

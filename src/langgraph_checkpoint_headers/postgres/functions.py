@@ -4,12 +4,14 @@ Revisions change tables. A migration then installs the functions of the revision
 The statements that this module returns run with the schema as the search path.
 """
 
+import itertools
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
-from . import tables
+from . import schema, tables
 from .statements import FOLDER, expand, statement
 
 # On Citus, a call of these runs whole on the node that has its thread.
@@ -27,6 +29,12 @@ class Functions(Struct, frozen=True):
     def read(cls, folder: Path) -> "Functions":
         return cls(_read_texts(folder), _read_texts(folder / "per_partition"))
 
+    def write(self, folder: Path) -> None:
+        for place, texts in ((folder, self.shared), (folder / "per_partition", self.per_partition)):
+            place.mkdir(parents=True, exist_ok=True)
+            for name, text in texts.items():
+                (place / f"{name}.sql").write_text(text + "\n", encoding="utf-8")
+
 
 def _read_texts(folder: Path) -> dict[str, str]:
     return {
@@ -38,17 +46,20 @@ def _read_texts(folder: Path) -> dict[str, str]:
 CURRENT = Functions.read(FOLDER / "functions")
 
 
-def installation(revision: str, new: Functions, old: Functions) -> list[str]:
-    """Put the functions of `revision` in place of `old`, and bring them to nodes and roles."""
+def installation(new: Functions, old: Functions) -> list[str]:
+    """Put `new` in place of `old`, and bring them to the nodes and the roles.
+
+    This holds up no saver, so it comes before the tables are locked and changed.
+    """
     both = Functions(old.shared | new.shared, old.per_partition | new.per_partition)
     listing = filled("partition_functions", rows=_rows(new.per_partition))
     rows = _rows({"partition_functions": listing} | new.shared, quote="$shared$")
     return [
-        filled("drop_retired_functions", both),
+        "SET LOCAL check_function_bodies = off",  # They may name columns that are yet to come.
+        filled("drop_retired_functions"),
         filled("replace_functions", both, rows=rows),
-        filled("spread_if_distributed", new),
-        filled("share_rights", new),
-        filled("record_installation", revision=f"'{revision}'"),
+        filled("spread_functions_if_distributed", new),
+        filled("share_functions_and_partitions", new),
     ]
 
 
@@ -62,14 +73,21 @@ def filled(name: str, functions: Functions = CURRENT, **values: str) -> str:
         "shared": [*functions.shared, "partition_functions"],
         "per_partition": functions.per_partition,
         "delegated": _DELEGATED,
+        "tables": (*tables.SETTINGS, *tables.DATA),
         "data_tables": tables.DATA,
         "distribution_columns": tables.DATA.values(),
         "settings_tables": tables.SETTINGS,
     }
-    text = statement(name)
-    for word, value in ({word: _array(each) for word, each in lists.items()} | values).items():
-        text = text.replace(f"<{word}>", value)
-    return text
+    words = {word: _array(each) for word, each in lists.items()} | values
+    words["migration_lock"] = str(schema.MIGRATION_LOCK_KEY)
+    return re.sub(r"<(\w+)>", lambda word: words[word[1]], statement(name))
+
+
+def dollar_quoted(text: str) -> str:
+    """As an SQL string in which nothing is escaped, so that a script can be read."""
+    tags = (f"$q{number}$" for number in itertools.count())
+    tag = next(tag for tag in tags if (text + tag).index(tag) == len(text))
+    return tag + text + tag
 
 
 def _array(names: Iterable[str]) -> str:

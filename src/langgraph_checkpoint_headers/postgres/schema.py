@@ -16,7 +16,8 @@ REVISION = "0003"
 # Not "alembic_version", so that the schema can be one that an application's history uses too.
 VERSION_TABLE = "checkpoint_headers_version"
 # Held until commit. The number is arbitrary.
-MIGRATION_LOCK = "SELECT pg_advisory_xact_lock(7305113297521734771)"
+MIGRATION_LOCK_KEY = 7305113297521734771
+MIGRATION_LOCK = f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK_KEY})"
 
 
 def quote(name: str) -> str:
@@ -69,7 +70,10 @@ async def inspect(source: _Queryable, name: str) -> Found:
 
 
 async def check(source: _Queryable, name: str) -> None:
-    found = await inspect(source, name)
+    require_current(await inspect(source, name), name)
+
+
+def require_current(found: Found, name: str) -> None:
     if found.is_renamed:
         raise SchemaError(f"Schema {name!r} has been renamed since its last upgrade. {MIGRATE}")
     if found.needs_upgrade:

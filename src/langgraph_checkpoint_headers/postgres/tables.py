@@ -7,4 +7,4 @@ OF_MEMORIES = {"memories": "tenant", "memory_vectors": "tenant", "shared_memorie
 # column are colocated.
 DATA = dict.fromkeys(OF_THREADS, "thread_key") | OF_MEMORIES
 # What savers only read, and maintenance writes. On Citus, every node has all of their rows.
-SETTINGS = ("partitions", "settings")
+SETTINGS = ("settings", "partitions")

@@ -26,11 +26,10 @@ BEGIN
     PERFORM set_config('citus.enable_ddl_propagation', is_distributed::text, true);
 END $$
 
--- name: spread_the_rest
--- Distribute each table that is still local, and every function.
+-- name: spread_tables
+-- Distribute each table that is still local.
 DECLARE
     listed_table record;
-    ours record;
     moved regclass[] := '{}';
 BEGIN
     FOR listed_table IN
@@ -51,6 +50,14 @@ BEGIN
             moved := moved || listed_table.relation;
         END IF;
     END LOOP;
+    -- Citus leaves the coordinator's own copy behind, where no delete would ever reach it.
+    PERFORM truncate_local_data_after_distributing_table(relation) FROM unnest(moved) relation;
+END
+
+-- name: spread_functions
+DECLARE
+    ours record;
+BEGIN
     FOR ours IN {our_functions} LOOP
         IF ours.name = ANY (<delegated>) THEN
             PERFORM create_distributed_function(ours.signature, '$1', colocate_with => 'threads');
@@ -58,20 +65,29 @@ BEGIN
             PERFORM create_distributed_function(ours.signature);
         END IF;
     END LOOP;
-    -- Citus leaves the coordinator's own copy behind, where no delete would ever reach it.
-    PERFORM truncate_local_data_after_distributing_table(relation) FROM unnest(moved) relation;
 END
 
 -- name: spread
-DO $$ {spread_the_rest} $$
+DO $$ BEGIN {spread_tables}; {spread_functions}; END $$
 
--- name: spread_if_distributed
+-- name: spread_tables_if_distributed
 DO $$
 DECLARE
     is_distributed boolean := false;
 BEGIN
     {find_out_if_distributed}
     IF is_distributed THEN
-        {spread_the_rest};
+        {spread_tables};
+    END IF;
+END $$
+
+-- name: spread_functions_if_distributed
+DO $$
+DECLARE
+    is_distributed boolean := false;
+BEGIN
+    {find_out_if_distributed}
+    IF is_distributed THEN
+        {spread_functions};
     END IF;
 END $$

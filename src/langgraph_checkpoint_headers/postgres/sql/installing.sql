@@ -13,15 +13,20 @@ END $$
 -- Citus needs the first to alter tables and functions in one transaction. To a plain PostgreSQL,
 -- its settings mean nothing.
 SELECT set_config('citus.multi_shard_modify_mode', 'sequential', true),
-       set_config('checkpoint_headers.callers_settings', json_build_array(
-           current_setting('search_path'),
-           coalesce(nullif(current_setting('citus.enable_ddl_propagation', true), ''), 'on')
+       set_config('checkpoint_headers.callers_settings', json_build_object(
+           'search_path', current_setting('search_path'),
+           'lock_timeout', current_setting('lock_timeout'),
+           'statement_timeout', current_setting('statement_timeout'),
+           'check_function_bodies', current_setting('check_function_bodies'),
+           'citus.enable_ddl_propagation',
+           coalesce(nullif(current_setting('citus.enable_ddl_propagation', true), ''), 'on'),
+           'citus.propagate_set_commands',
+           coalesce(nullif(current_setting('citus.propagate_set_commands', true), ''), 'none')
        )::text, true)
 
 -- name: restore_callers_settings
-SELECT set_config('search_path', saved->>0, true),
-       set_config('citus.enable_ddl_propagation', saved->>1, true)
-FROM CAST(current_setting('checkpoint_headers.callers_settings') AS json) saved
+SELECT count(set_config(key, value, true))
+FROM json_each_text(current_setting('checkpoint_headers.callers_settings')::json)
 
 -- name: require_transaction
 -- Outside one, SET LOCAL does nothing, and the tables would be made in another schema.
@@ -40,9 +45,20 @@ DO $$ BEGIN
             current_setting('server_encoding'), 'CREATE DATABASE ... ENCODING UTF8 TEMPLATE template0'
             USING ERRCODE = 'LG001';
     END IF;
-    IF current_schema() IS NULL THEN
-        EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
+    IF current_schema() IS NOT NULL THEN
+        RETURN;
+    ELSIF to_regnamespace(current_setting('search_path')) IS NOT NULL THEN
+        RAISE 'Schema % is closed to role %. Connect as its owner, or have the owner run: %',
+            current_setting('search_path'), quote_ident(current_user),
+            format('GRANT USAGE, CREATE ON SCHEMA %s TO %I', current_setting('search_path'), current_user)
+            USING ERRCODE = 'LG001';
+    ELSIF NOT has_database_privilege(current_database(), 'CREATE') THEN
+        RAISE 'Role % may not create a schema in this database. Have the database''s owner run: %',
+            quote_ident(current_user),
+            format('CREATE SCHEMA %s AUTHORIZATION %I', current_setting('search_path'), current_user)
+            USING ERRCODE = 'LG001';
     END IF;
+    EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
 END $$
 
 -- name: create_version_table
@@ -75,10 +91,6 @@ DO $$ BEGIN
              WHERE to_regclass(name) IS NOT NULL);
 END $$
 
--- name: hold_up_savers
--- Every call of a saver reads `settings`, so this waits for those under way and holds up the rest.
-LOCK settings, threads, blobs, headers, transcripts, writes
-
 -- name: partition_functions
 CREATE OR REPLACE FUNCTION partition_functions()
 RETURNS TABLE (name text, definition text)
@@ -91,11 +103,11 @@ UPDATE settings SET installed_in = current_schema(), revision = <revision>
 -- name: our_functions
 -- By name, since the schema may hold an application's functions too.
 SELECT p.oid::regprocedure AS signature, proname::text AS name, prosecdef AS runs_as_owner,
-       p.ctid AS row_version
+       proowner::regrole AS owner, p.ctid AS row_version
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-WHERE nspname = current_schema() AND proname = ANY (<shared> || ARRAY(
-    SELECT original || '_' || key
-    FROM unnest(<per_partition>) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key))
+WHERE nspname = current_schema() AND proname IN (
+    SELECT unnest(<shared>) UNION ALL SELECT original || '_' || key
+    FROM unnest(<per_partition>) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key)
 
 -- name: retire_function
 -- A call that has already looked the function up would fail if it were dropped now. Under another
@@ -116,14 +128,17 @@ BEGIN
 END $$
 
 -- name: replace_functions
--- A function is replaced in place where it can be. One that no new text has replaced has other
--- arguments now, or is no longer needed.
+-- A function is replaced in place where it can be. One whose row in the catalog is still the same
+-- afterwards has other arguments now, or is no longer needed.
 DO $replace$
 DECLARE
-    earlier_versions tid[] := ARRAY(SELECT row_version FROM ({our_functions}) ours);
+    earlier_versions tid[];
     successor record;
     ours record;
+    stray record;
 BEGIN
+    {hand_over_functions};
+    earlier_versions := ARRAY(SELECT row_version FROM ({our_functions}) ours);
     FOR successor IN SELECT * FROM (VALUES <rows>) texts (name, definition) LOOP
         BEGIN
             EXECUTE successor.definition;
@@ -135,50 +150,10 @@ BEGIN
             EXECUTE successor.definition;
         END;
     END LOOP;
+    -- The next line runs as the owner, who must be able to call the new functions.
+    {hand_over_functions};
     PERFORM specialize_functions(key) FROM unnest(ARRAY(SELECT partition_key FROM partitions)) key;
     FOR ours IN {our_functions} AND p.ctid = ANY (earlier_versions) LOOP
         {retire_function};
     END LOOP;
 END $replace$
-
--- name: rights_on_blobs
-SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,
-       array_agg(privilege_type) AS rights
-FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-WHERE pg_class.oid = 'blobs'::regclass GROUP BY grantee
-
--- name: readers
--- The roles that may read checkpoints, as a list for GRANT.
-(SELECT string_agg(role, ', ') FROM ({rights_on_blobs}) given WHERE 'SELECT' = ANY (rights))
-
--- name: share_rights
--- A role with every right on `blobs` is a saver's, and gets the tables that a revision has added.
--- Whoever may read it may call the functions, which run with the caller's own rights.
-DO $$
-DECLARE
-    savers text := (SELECT string_agg(role, ', ') FROM ({rights_on_blobs}) given
-                    WHERE rights @> ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']);
-    data_tables text := (SELECT string_agg(name, ', ') FROM unnest(<data_tables>) name
-                         WHERE to_regclass(name) IS NOT NULL);
-    plain text;
-    privileged text;
-BEGIN
-    SELECT string_agg(signature::text, ', ') FILTER (WHERE NOT runs_as_owner),
-           string_agg(signature::text, ', ') FILTER (WHERE runs_as_owner)
-    INTO plain, privileged FROM ({our_functions}) ours;
-    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', data_tables, savers);
-    EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', plain, {readers});
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', privileged);
-END $$
-
--- name: require_owner
--- For any other role, GRANT would only warn.
-DO $$ BEGIN
-    IF to_regclass('blobs') IS NULL THEN
-        RAISE 'The schema is not migrated, or is closed to this role.' USING ERRCODE = 'LG001';
-    END IF;
-    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'blobs'::regclass), 'USAGE') THEN
-        RAISE 'Only the role that migrated the schema can grant on it. Connect as that role.'
-            USING ERRCODE = 'LG001';
-    END IF;
-END $$

@@ -9,6 +9,10 @@ DECLARE
     parent text;
     specialized text;
 BEGIN
+    {require_own_schema};
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'Drop a partition at READ COMMITTED. An older snapshot could miss a thread in it.';
+    END IF;
     -- Long enough to outwait autovacuum. Writers are not in the way of these locks.
     SET LOCAL lock_timeout = '3s';
     PERFORM FROM partitions WHERE partition_key = part AND NOT is_open FOR UPDATE;
@@ -25,6 +29,12 @@ BEGIN
     END IF;
     FOREACH parent IN ARRAY parents LOOP
         EXECUTE format('LOCK %I IN SHARE UPDATE EXCLUSIVE MODE', parent || '_' || part);
+        -- The caller may write `partitions`, so a row there does not prove that the table is ours.
+        PERFORM FROM pg_inherits
+        WHERE inhparent = parent::regclass AND inhrelid = quote_ident(parent || '_' || part)::regclass;
+        IF NOT FOUND THEN
+            RAISE 'Table %_% is not a partition of %, so nothing was dropped.', parent, part, parent;
+        END IF;
     END LOOP;
     -- Every reader and writer queues behind these.
     SET LOCAL lock_timeout = '100ms';
