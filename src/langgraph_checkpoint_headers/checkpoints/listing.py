@@ -35,8 +35,9 @@ from . import get
 from .get import Loaded
 
 _HEADERS_PER_PAGE = 250
-# Across threads each page sorts all that match, so there should be few.
+# A page across threads or many namespaces looks at all of them, so there should be few such pages.
 _HEADERS_PER_SCAN = 2_000
+_LARGEST_PAGE = 16_000
 _CHECKPOINTS_PER_PAGE = 100
 
 _Place = tuple[str | None, int | None, str | None]
@@ -108,7 +109,7 @@ async def header_pages(
         optional = {
             "filter": wanted and msgspec.Raw(wanted),
             "after": after[0] and after,
-            "room": wants_values and PAGE_BYTES,
+            "room": wants_values and size <= _CHECKPOINTS_PER_PAGE and PAGE_BYTES,
         }
         described = as_json(request | {key: each for key, each in optional.items() if each})
         fetched = await database.fetch(
@@ -121,7 +122,7 @@ async def header_pages(
     async def of_all(after: _Place, size: int) -> list[Listed]:
         arguments = ns_key, checkpoint_id, before, wanted, *after, size, scope.tenant
         page = []
-        for thread_id, info, body in await database.fetch("list_all_headers", *arguments):
+        for thread_id, info, body in await database.fetch_patiently("list_all_headers", *arguments):
             owner = scope.thread(thread_id)
             page.append(Listed(owner, read_reply.decode_header(owner, info, body)))
         return page
@@ -129,8 +130,9 @@ async def header_pages(
     left = check_limit(query.limit)
     after: _Place = None, None, None
     most = _CHECKPOINTS_PER_PAGE if wants_values else _HEADERS_PER_PAGE
+    most = most if thread else _HEADERS_PER_SCAN
     while left > 0:
-        size = int(min(left, most if thread else _HEADERS_PER_SCAN))
+        size = int(min(left, most))
         page = await (of_thread(thread, after, size) if thread else of_all(after, size))
         if page:
             yield page
@@ -138,6 +140,8 @@ async def header_pages(
             return
         left -= size
         after = _place(page[-1])
+        if not thread or len({each.header.ns_key for each in page}) > 1:
+            most = min(2 * most, _LARGEST_PAGE)
 
 
 def _place(listed: Listed) -> tuple[str, int, str]:

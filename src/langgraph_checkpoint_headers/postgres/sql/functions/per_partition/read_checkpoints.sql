@@ -3,6 +3,9 @@
 -- and may have `before`, `filter` and `after`, where the last one ended.
 --
 -- If their values take no more bytes than `room`, these come too, and the pending writes.
+--
+-- `(SELECT ...)` hides an argument from the planner. If knowing it made a plan look cheaper, the
+-- server would plan every call anew, which takes longer than a short read.
 CREATE OR REPLACE FUNCTION read_checkpoints_{partition}(key uuid, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
 LANGUAGE plpgsql
@@ -28,14 +31,21 @@ BEGIN
           AND coalesce(checkpoint_id < request->>'before', true)
           AND coalesce((checkpoint_id, ns_key)
                        < (request->'after'->>0, (request->'after'->1)::bigint), true)
+    ), namespaces (each_ns) AS (
+        -- The index is in order within each namespace, so jump from one to the next.
+        SELECT coalesce(ns, (SELECT ns_key FROM stored ORDER BY 1 LIMIT 1))
+        UNION ALL
+        SELECT (SELECT ns_key FROM stored WHERE ns_key > each_ns ORDER BY 1 LIMIT 1)
+        FROM namespaces WHERE (SELECT ns IS NULL) AND each_ns IS NOT NULL
     ), header AS (
         SELECT page.* FROM here, (
-            (SELECT * FROM bounded WHERE ns_key = ns AND checkpoint_id <= coalesce(greatest_id, (
-                SELECT checkpoint_id FROM stored WHERE ns_key = ns ORDER BY 1 DESC LIMIT 1))
-             ORDER BY checkpoint_id DESC LIMIT most)
-            UNION ALL
-            (SELECT * FROM bounded WHERE ns IS NULL AND coalesce(checkpoint_id <= greatest_id, true)
-             ORDER BY checkpoint_id DESC, ns_key DESC LIMIT most)
+            (SELECT latest.* FROM namespaces, LATERAL (
+                SELECT * FROM bounded
+                WHERE ns_key = each_ns AND checkpoint_id <= coalesce(greatest_id, (
+                    SELECT checkpoint_id FROM stored WHERE ns_key = each_ns ORDER BY 1 DESC LIMIT 1))
+                ORDER BY checkpoint_id DESC LIMIT (SELECT most)
+             ) latest
+             ORDER BY checkpoint_id DESC, ns_key DESC LIMIT (SELECT most))
             UNION ALL
             SELECT h.*, place
             FROM jsonb_array_elements(request->'checkpoints') WITH ORDINALITY AS w (name, place),
@@ -46,9 +56,9 @@ BEGIN
         ) page
     ), value AS (
         SELECT group_id, chain, length, size FROM header, {links}
-        WHERE request ? 'room'
+        WHERE (SELECT request ? 'room')
     ), fitting AS (
-        SELECT FROM value HAVING coalesce(sum(size), 0) <= (request->'room')::numeric
+        SELECT FROM value HAVING coalesce(sum(size), 0) <= (SELECT request->'room')::numeric
     ), wanted AS (
         SELECT ns_key, checkpoint_id FROM fitting, header
         UNION
