@@ -38,8 +38,11 @@ class Queryable(Protocol):
 
 
 class Transaction:
-    def __init__(self, database: "Database", connection: Any, timeout: float | None) -> None:
+    def __init__(
+        self, database: "Database", connection: Any, timeout: float | None, read_only: bool = False
+    ) -> None:
         self.database = database
+        self.is_read_only = read_only
         self._connection = connection
         self._timeout = timeout
         self._turn = asyncio.Lock()
@@ -137,6 +140,7 @@ class Database:
         work: Callable[[Transaction], Awaitable[T]],
         *,
         commit: bool = True,
+        read_only: bool = False,
         needs_schema: bool = True,
         is_unbounded: bool = False,
         waits_on_others: bool = False,
@@ -145,13 +149,16 @@ class Database:
 
         With `waits_on_others`, it may pause for any time between statements, as when it reads from
         another database. Its locks are still freed within 20 s if this process vanishes.
+
+        With `read_only`, which is for dry runs, it sees one snapshot and works on a standby.
         """
+        begin = "begin_read_only" if read_only else "begin_checked" if needs_schema else "begin"
         longest = None if is_unbounded else self.deadline * _LONG_STATEMENT_DEADLINES
 
         async def run(connection: Any, limit: float) -> T:
             async with asyncio.timeout(limit):
-                await connection.execute(self.sql("begin_checked" if needs_schema else "begin"))
-            transaction = Transaction(self, connection, longest)
+                await connection.execute(self.sql(begin))
+            transaction = Transaction(self, connection, longest, read_only)
             working = work(transaction)
             result = await (transaction.keep_alive_during(working) if waits_on_others else working)
             await transaction.execute("COMMIT" if commit else "ROLLBACK")

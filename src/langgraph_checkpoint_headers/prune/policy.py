@@ -53,7 +53,7 @@ async def prune(
     removed = Removed()
     for thread in named:
         work = partial(prune_one, thread)
-        of_thread = await scope.database.transact(work, commit=not dry_run)
+        of_thread = await scope.database.transact(work, read_only=dry_run)
         removed += of_thread
         if of_thread != Removed() and not dry_run:
             telemetry.log_removal("Pruned", thread, of_thread.checkpoints)
@@ -101,7 +101,9 @@ async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
         return removed
 
     database = scope.database
-    for row in await database.fetch("threads_of_runs", keys, scope.tenant) if keys else ():
+    for row in (
+        await database.fetch_patiently("threads_of_runs", keys, scope.tenant) if keys else ()
+    ):
         thread = locking.of_row(row)
         removed = await database.transact(partial(delete_from, thread))
         telemetry.log_removal("Deleted runs from", thread, removed.checkpoints)

@@ -1,4 +1,7 @@
-"""Takes checkpoints out of a locked thread, and with them every byte that only they used."""
+"""Takes checkpoints out of a locked thread, and with them every byte that only they used.
+
+Nothing here depends on reading back what it has changed, so a dry run can leave the changes out.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -43,7 +46,7 @@ async def trim(
         for key in staying
     ]
 
-    [[*deleted, has_transcripts]] = await locked.fetch(
+    [[*deleted, has_transcripts, left_by_dry_run]] = await locked.fetch(
         "delete_checkpoints",
         as_texts(stamps),
         doomed_runs,
@@ -51,8 +54,10 @@ async def trim(
         oldest_id,
         rewrite.joined(staying),
     )
-    removed = Removed(*deleted) + await _trim_writes(locked, serves, kept_keys, doomed_runs)
-    freed, last_chain = await _trim_groups(locked, known, survivors)
+    slots, changed = await _trim_writes(locked, serves, kept_keys, doomed_runs)
+    removed = Removed(*deleted) + Removed(writes=slots)
+    gone_calls = msgspec.json.decode(left_by_dry_run, type=set[int])
+    freed, last_chain = await _trim_groups(locked, known, survivors, changed, gone_calls)
     if has_transcripts:
         freed += await _trim_transcripts(locked, survivors)
 
@@ -77,10 +82,13 @@ async def _trim_writes(
     serves: dict[CheckpointKey, set[str]],
     kept: set[CheckpointKey],
     doomed_runs: list[str],
-) -> Removed:
-    """Of an ancestor's writes that should go, leave those that are replayed."""
+) -> tuple[int, dict[int, StoredWrites]]:
+    """Of an ancestor's writes that should go, leave those that are replayed.
+
+    Return how many slots go, and by their stamps the rows that are to be stored again.
+    """
     slots = 0
-    changed: list[StoredWrites] = []
+    changed = {}
     taken: set[tuple[CheckpointKey, str, int]] = set()
     async for row in rewrite.linked_writes_of(locked, serves):
         key, task = (row.ns_key, row.checkpoint_id), row.writes
@@ -93,13 +101,18 @@ async def _trim_writes(
         if key in kept and row.run_key not in doomed_runs:
             continue
         if replayed != task.slots or row.run_key != DELETED_RUN:
-            changed.append(replace(row, writes=replace(task, slots=replayed), run_key=DELETED_RUN))
+            left = replace(task, slots=replayed)
+            changed[row.stamp] = replace(row, writes=left, run_key=DELETED_RUN)
             slots += len(task.slots) - len(replayed)
-    return Removed(0, slots, await rewrite.replace_writes(locked, changed))
+    return slots, changed
 
 
 async def _trim_groups(
-    locked: Locked, known: dict[CheckpointKey, Header], survivors: list[Header]
+    locked: Locked,
+    known: dict[CheckpointKey, Header],
+    survivors: list[Header],
+    changed: dict[int, StoredWrites],
+    gone_calls: set[int],
 ) -> tuple[int, int]:
     """Move what stays out of every group that holds more, and drop those groups.
 
@@ -111,27 +124,38 @@ async def _trim_groups(
         linked[header.group_id].update(
             link.place for link in header.manifest.values() if link.length
         )
-    sizes, of_writes = {}, set()
-    for group_id, size, places in await locked.fetch("group_sizes"):
+    sizes, group_of_call = {}, {}
+    for group_id, number, places in await locked.fetch("group_sizes"):
         if places is None:
-            sizes[group_id] = size
-        else:
-            linked[group_id].update(numbers_as_places(msgspec.json.decode(places)))
-            of_writes.add(group_id)
+            sizes[group_id] = number
+        elif number not in gone_calls and (left := _places_left(places, changed.get(number))):
+            linked[group_id].update(left)
+            group_of_call[number] = group_id
     stale = {
         group_id for group_id, places in linked.items() if len(places) != sizes.get(group_id, 0)
     }
+    moving = {stamp for stamp, group_id in group_of_call.items() if group_id in stale}
 
-    changed = (h for h in survivors if h.group_id not in stale and h != known[h.ns_key, h.id])
-    freed = await rewrite.replace_headers(locked, changed)
+    in_place = (h for h in survivors if h.group_id not in stale and h != known[h.ns_key, h.id])
+    freed = await rewrite.replace_headers(locked, in_place)
+    writes_in_place = (row for row in changed.values() if row.stamp not in moving)
+    freed += await rewrite.replace_writes(locked, writes_in_place)
     regrouping = rewrite.Regrouping(locked)
     if stale:
-        rows = rewrite.linked_writes_of(locked, groups=stale)
-        writes = [row async for row in rows] if stale & of_writes else []
+        writes = []
+        if moving:
+            rows = rewrite.linked_writes_of(locked, groups=stale)
+            writes = [changed.get(row.stamp, row) async for row in rows if row.stamp in moving]
         await regrouping.move((each for each in survivors if each.group_id in stale), writes)
     staying = as_texts([regrouping.group_id, *linked.keys() - stale])
     [[deleted]] = await locked.fetch("delete_other_groups", staying)
     return freed + int(deleted) - regrouping.added_bytes, regrouping.last_chain
+
+
+def _places_left(stored: str, changed: StoredWrites | None) -> Collection[Place]:
+    if changed is None:
+        return [*numbers_as_places(msgspec.json.decode(stored))]
+    return [link.place for link in changed.writes.links]
 
 
 async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:

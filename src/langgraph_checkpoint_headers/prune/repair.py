@@ -31,7 +31,7 @@ async def repair(scope: Scope, thread: Thread, *, dry_run: bool) -> Repair:
         everything = await candidates.read(locked)
         whole = [each for each in everything if damage.is_whole((each.ns_key, each.id))]
         kept = [each for each in whole if not each.is_removed]
-        if len(whole) < len(everything) or damage.bad_writes:
+        if not dry_run and (len(whole) < len(everything) or damage.bad_writes):
             # First the rows that `trim` would stumble over.
             unreadable = damage.bad_headers, damage.bad_headers | damage.bad_writes
             await locked.fetch("delete_unreadable", *map(rewrite.joined, unreadable))
@@ -44,7 +44,7 @@ async def repair(scope: Scope, thread: Thread, *, dry_run: bool) -> Repair:
         latest = next((each.id for each in kept if each.ns_key == ROOT_KEY), None)
         return Repair(thread.id, listed - len(kept), len(kept), latest)
 
-    done = await scope.database.transact(attempt, commit=not dry_run, waits_on_others=True)
+    done = await scope.database.transact(attempt, read_only=dry_run, waits_on_others=True)
     if done.removed and not dry_run:
         telemetry.log_removal("Repaired", thread, done.removed)
     return done

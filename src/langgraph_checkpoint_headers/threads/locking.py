@@ -21,6 +21,19 @@ from ..postgres.shrinking import within_timeout
 FIRST_KEY = "0" * 32
 _KEYS_PER_PAGE = 2_000
 _DELETES_PER_STATEMENT = 200
+# What a dry run sends in place of each statement that writes: one that gives the same answer, or
+# nothing if there is no answer.
+_FORESEEN = {
+    "delete_checkpoints": "foresee_delete_checkpoints",
+    "delete_entries": "foresee_delete_entries",
+    "delete_other_groups": "foresee_delete_other_groups",
+    "insert_blobs": None,
+    "refresh_thread": None,
+    "replace_entries": None,
+    "replace_headers": "foresee_replace_headers",
+    "replace_writes": None,
+    "unlist_metadata_writes": None,
+}
 
 
 class Removed(Struct, frozen=True, array_like=True):
@@ -86,13 +99,25 @@ class Locked(Struct, frozen=True):
         return (await self.fetch("thread_usage"))[0]
 
 
+class Rehearsal(Locked, frozen=True):
+    """A thread in a dry run. It is not locked, and its reads do not show what was "written"."""
+
+    async def fetch(self, name: str, *args: object) -> list[Row]:
+        instead = _FORESEEN.get(name, name)
+        return await super().fetch(instead, *args) if instead else []
+
+
 async def exists(scope: Scope, thread: Thread) -> bool:
     return bool(await scope.database.fetch("thread_facts", thread.key))
 
 
 async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
-    found = await transaction.fetch("lock_thread", thread.key)
-    return Locked(scope, transaction, thread, found[0]) if found else None
+    """None if it does not exist. A read-only transaction gets a `Rehearsal`."""
+    is_dry = transaction.is_read_only
+    found = await transaction.fetch("look_at_thread" if is_dry else "lock_thread", thread.key)
+    return (
+        (Rehearsal if is_dry else Locked)(scope, transaction, thread, found[0]) if found else None
+    )
 
 
 async def lock_or_create(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
@@ -159,15 +184,24 @@ async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = Fal
     """Delete all or none."""
     keys = {thread.key: thread for thread in threads}
 
-    async def attempt(size: int) -> dict[str, Removed]:
-        work = partial(delete_keys, keys=keys, per_statement=size)
-        return await scope.database.transact(work, commit=not dry_run)
+    async def foresee(thread: Thread, transaction: Transaction) -> Removed:
+        if (locked := await lock(scope, transaction, thread)) is None:
+            return Removed()
+        [[checkpoints, writes]] = await locked.fetch("count_contents")
+        return Removed(checkpoints, writes, (await locked.usage())["bytes"])
 
+    async def foresee_all(transaction: Transaction) -> Removed:
+        return sum([await foresee(thread, transaction) for thread in keys.values()], Removed())
+
+    async def attempt(size: int) -> dict[str, Removed]:
+        return await scope.database.transact(partial(delete_keys, keys=keys, per_statement=size))
+
+    if dry_run:
+        return await scope.database.transact(foresee_all, read_only=True)
     gone = await within_timeout(min(len(keys), _DELETES_PER_STATEMENT), attempt)
-    if not dry_run:
-        scope.shared.cache.forget(keys)
-        for key, removed in gone.items():
-            telemetry.log_removal("Deleted", keys[key], removed.checkpoints)
+    scope.shared.cache.forget(keys)
+    for key, removed in gone.items():
+        telemetry.log_removal("Deleted", keys[key], removed.checkpoints)
     return sum(gone.values(), Removed())
 
 

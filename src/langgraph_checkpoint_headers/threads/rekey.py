@@ -38,7 +38,7 @@ async def rekey(
         await locked.refresh(last_chain=moving.last_chain)
         return True
 
-    return await scope.database.transact(attempt, commit=not dry_run)
+    return await scope.database.transact(attempt, read_only=dry_run)
 
 
 async def move_all(locked: Locked, moving: rewrite.Regrouping) -> None:

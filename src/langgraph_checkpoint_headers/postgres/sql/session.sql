@@ -1,16 +1,25 @@
--- name: begin
+-- name: transaction_settings
 -- The plans must see their arguments, to prune partitions and to hash long arrays. The timeout
 -- frees a thread's lock when its holder has vanished behind a half-open socket.
-BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL plan_cache_mode = force_custom_plan;
 SET LOCAL jit = off;
 SET LOCAL idle_in_transaction_session_timeout = '20s'
+
+-- name: begin
+BEGIN ISOLATION LEVEL READ COMMITTED;
+{transaction_settings}
 
 -- name: saver
 {revision}, {schema_name}
 
 -- name: begin_checked
 {begin};
+SELECT {schema}.check_fit({saver})
+
+-- name: begin_read_only
+-- It holds no lock, so only one snapshot keeps a thread the same from statement to statement.
+BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+{transaction_settings};
 SELECT {schema}.check_fit({saver})
 
 -- name: find_table

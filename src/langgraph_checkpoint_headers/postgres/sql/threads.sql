@@ -14,8 +14,11 @@ CASE WHEN claim IS NOT NULL AND (status IN ('pending', 'error') OR status = 'int
 -- Not for a DELETE or an UPDATE, where Citus allows no now() inside a CASE.
 CASE WHEN {is_running} THEN 'running' ELSE {status_at_rest} END
 
+-- name: look_at_thread
+SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1
+
 -- name: lock_thread
-SELECT {locked_columns} FROM {schema}.threads WHERE thread_key = $1 FOR UPDATE
+{look_at_thread} FOR UPDATE
 
 -- name: lock_or_create_thread
 SELECT {locked_columns} FROM {schema}.lock_or_create_thread($1, $2, $3)
@@ -40,6 +43,11 @@ SELECT coalesce(sum(octet_length(body)), 0)
        AS bytes,
        coalesce(sum(pg_column_size(metadata) + pg_column_size(manifest)), 0) AS index_bytes
 FROM {schema}.headers WHERE {of_thread}
+
+-- name: count_contents
+-- Its checkpoints and pending writes, as `delete_thread` counts them.
+SELECT count(*), (SELECT coalesce(sum(slots), 0) FROM {schema}.writes WHERE {of_thread})
+FROM {schema}.headers WHERE {of_thread} AND serves IS NULL
 
 -- name: refresh_thread
 SELECT {schema}.refresh_thread($1, $2, $3, $4, $5)

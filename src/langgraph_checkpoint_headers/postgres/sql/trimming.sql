@@ -94,7 +94,12 @@ WITH replaced AS (
             parent_id text, group_id bigint, manifest text, serves text[], start integer, size integer))
     WHERE {being_replaced}
 )
-SELECT coalesce(sum(octet_length(body)), 0) FROM {schema}.headers WHERE {being_replaced}
+{foresee_replace_headers}
+
+-- name: foresee_replace_headers
+-- Each statement that is named so gives the answer of its namesake, and changes nothing.
+SELECT coalesce(sum(octet_length(body)), 0) FROM {schema}.headers
+WHERE {being_replaced} AND $4::bytea IS NOT NULL
 
 -- name: unlist_metadata_writes
 UPDATE {schema}.headers SET metadata = metadata - 'writes' WHERE {of_thread} AND metadata ? 'writes'
@@ -105,39 +110,59 @@ SELECT $1::uuid, $2::bigint, group_id, chain, 0, bases, substr($4::bytea, start,
 FROM jsonb_to_recordset($3::text::jsonb) AS {blob_row}
 
 -- name: group_sizes
--- How many blobs each group has. Also, with no count, the places that pending writes link to.
+-- How many blobs each group has. Also the call id of each row of pending writes that links to some,
+-- and their places.
 SELECT group_id, count(*), NULL::text FROM {schema}.blobs WHERE {of_thread} GROUP BY group_id
 UNION ALL
-SELECT group_id, NULL, to_json(places)::text FROM {schema}.writes
+SELECT group_id, call_id, to_json(places)::text FROM {schema}.writes
 WHERE {of_thread} AND group_id IS NOT NULL
 
+-- name: other_groups
+FROM {schema}.blobs WHERE {of_thread} AND group_id <> ALL ($3::text[]::bigint[])
+
 -- name: delete_other_groups
-WITH gone AS (
-    DELETE FROM {schema}.blobs WHERE {of_thread} AND group_id <> ALL ($3::text[]::bigint[])
-    RETURNING octet_length(data) AS bytes
-)
+WITH gone AS (DELETE {other_groups} RETURNING octet_length(data) AS bytes)
 SELECT coalesce(sum(bytes), 0) FROM gone
 
+-- name: foresee_delete_other_groups
+SELECT coalesce(sum(octet_length(data)), 0) {other_groups}
+
+-- name: going_headers
+-- All but those with the stamps $3.
+FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
+
+-- name: going_writes
+-- Those of the headers that go. Also those of the runs $4, unless they hang on one of $5, and those
+-- before the id $6 that hang on none of $7, which stay.
+FROM {schema}.writes
+WHERE {of_thread} AND (
+    (ns_key, checkpoint_id) IN (SELECT ns_key, checkpoint_id FROM gone)
+    OR (run_key = ANY ($4::text[]::uuid[]) AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[]))
+    OR (checkpoint_id < $6::text AND ns_key::text || ' ' || checkpoint_id <> ALL ($7::text[])))
+
+-- name: what_went
+-- How many checkpoints, writes and bytes, and whether there are transcripts.
+count(*) FILTER (WHERE serves IS NULL),
+(SELECT coalesce(sum(slots), 0) FROM their_writes),
+coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM their_writes),
+EXISTS (SELECT FROM {schema}.transcripts WHERE {of_thread})
+
 -- name: delete_checkpoints
--- All but those with the stamps $3, and their writes. Also the writes of the runs $4, unless they
--- hang on one of $5, and those before the id $6 that hang on none of $7, which stay. Returns how many
--- checkpoints, writes and bytes went, and whether there are transcripts.
 WITH gone AS (
-    DELETE FROM {schema}.headers WHERE {of_thread} AND stamp <> ALL ($3::text[]::bigint[])
-    RETURNING ns_key, checkpoint_id, serves, octet_length(body) AS bytes
+    DELETE {going_headers} RETURNING ns_key, checkpoint_id, serves, octet_length(body) AS bytes
 ), their_writes AS (
-    DELETE FROM {schema}.writes
-    WHERE {of_thread} AND (
-        (ns_key, checkpoint_id) IN (SELECT ns_key, checkpoint_id FROM gone)
-        OR (run_key = ANY ($4::text[]::uuid[])
-            AND ns_key::text || ' ' || checkpoint_id <> ALL ($5::text[]))
-        OR (checkpoint_id < $6::text AND ns_key::text || ' ' || checkpoint_id <> ALL ($7::text[])))
-    RETURNING slots, octet_length(data) AS bytes
+    DELETE {going_writes} RETURNING slots, octet_length(data) AS bytes
 )
-SELECT count(*) FILTER (WHERE serves IS NULL),
-       (SELECT coalesce(sum(slots), 0) FROM their_writes),
-       coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM their_writes),
-       EXISTS (SELECT FROM {schema}.transcripts WHERE {of_thread})
+SELECT {what_went}, '[]' FROM gone
+
+-- name: foresee_delete_checkpoints
+-- The last column has the call ids of the writes that would have gone, and that link to blobs.
+WITH gone AS MATERIALIZED (
+    SELECT ns_key, checkpoint_id, serves, octet_length(body) AS bytes {going_headers}
+), their_writes AS (
+    SELECT call_id, group_id, slots, octet_length(data) AS bytes {going_writes}
+)
+SELECT {what_went}, to_json(ARRAY(SELECT call_id FROM their_writes WHERE group_id IS NOT NULL))::text
 FROM gone
 
 -- name: claim_on_thread
@@ -151,13 +176,16 @@ UPDATE {schema}.threads SET claim = $2, claimed_until = $3, claim_attempt = $4 W
 SELECT ns_key, transcript_id, parent_id, fork_seq FROM {schema}.transcripts
 WHERE {of_thread} AND seq = 0
 
+-- name: going_entries
+FROM {schema}.transcripts
+WHERE {of_thread} AND seq > ($3::text::jsonb->(ns_key::text || ' ' || transcript_id))::integer
+
 -- name: delete_entries
-WITH gone AS (
-    DELETE FROM {schema}.transcripts
-    WHERE {of_thread} AND seq > ($3::text::jsonb->(ns_key::text || ' ' || transcript_id))::integer
-    RETURNING octet_length(data) AS bytes
-)
+WITH gone AS (DELETE {going_entries} RETURNING octet_length(data) AS bytes)
 SELECT coalesce(sum(bytes), 0) FROM gone
+
+-- name: foresee_delete_entries
+SELECT coalesce(sum(octet_length(data)), 0) {going_entries}
 
 -- name: ends_in_cipher_name
 -- An envelope ends in the name of its cipher, or in msgpack's nil.
