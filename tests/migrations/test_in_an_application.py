@@ -1,7 +1,10 @@
 """`migrations.upgrade` and `downgrade`, in the revisions of an application's own project."""
 
+import alembic.command
 import asyncpg
 import pytest
+from alembic.config import Config
+from sqlalchemy.exc import DataError
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, UsageError, migrations
 from langgraph_checkpoint_headers.postgres.schema import DEFAULT, REVISION
@@ -135,6 +138,22 @@ async def test_upgrade_that_could_miss_rows_is_refused(database, tmp_path):
     strict = "?options=-cdefault_transaction_isolation=serializable"
     project.configure("sqlalchemy.url", database.replace(":", "+psycopg:", 1) + strict)
     assert "READ COMMITTED" in project.alembic("upgrade", "head", fails=True)
+
+
+async def test_setup_works_after_an_unrelated_migration_has_failed_in_the_process(
+    database, tmp_path
+):
+    Project(tmp_path, database).add("first", "op.execute('SELECT 1 / 0')")
+    config = Config()  # With no file, env.py leaves this process's logging alone.
+    config.set_main_option("script_location", str(tmp_path / "history"))
+    config.set_main_option("sqlalchemy.url", database.replace(":", "+psycopg:", 1))
+    with pytest.raises(DataError, match="division by zero"):
+        alembic.command.upgrade(config, "head")
+    async with AsyncHeaderSaver.from_conn_string(database) as saver:
+        await saver.setup()
+    await assert_works(database)
+    with pytest.raises(UsageError, match=r"saver\.setup"):
+        migrations.upgrade("head")
 
 
 def test_call_outside_a_revision_names_setup():

@@ -95,7 +95,10 @@ def _refusal(error: asyncpg.PostgresError) -> HeaderSaverError | None:
 
 
 def is_alembic_migrating() -> bool:
+    """After a migration has failed, `op` still points to it. `context` is always cleared."""
     try:
-        return sys.modules["alembic.op"].get_context() is not None
-    except (KeyError, NameError, AttributeError):  # It is not loaded, has not begun, or has ended.
+        return (
+            sys.modules["alembic.op"].get_context() is sys.modules["alembic.context"].get_context()
+        )
+    except Exception:  # Alembic is not loaded, has not begun, or has ended.
         return False
