@@ -118,6 +118,7 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
             start, size = payload.add(pending_writes.seal(task, locked.scope.codec.cipher))
             places = places_as_numbers(link.place for link in task.links) or None
             described[row.stamp] = {
+                "key": row.key,
                 "run_key": row.run_key,
                 "slots": len(task.slots),
                 "outcome": task.outcome,
@@ -142,6 +143,7 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> int:
             manifest, body = headers.seal(header)
             start, size = payload.add(body)
             described[header.stamp] = {
+                "key": (header.ns_key, header.id),
                 "parent_id": header.parent_id,
                 "group_id": header.group_id,
                 "manifest": manifest,
