@@ -20,6 +20,9 @@ from .errors import (
     TransferError,
     UsageError,
 )
+from .evolving.applying import EvolveReport
+from .evolving.changes import Changes
+from .evolving.checking import Misfit
 from .maintenance.expiry import MaintenanceReport
 from .maintenance.health import Health
 from .savers.async_saver import AsyncHeaderSaver
@@ -33,6 +36,7 @@ from .threads.locking import Removed
 __all__ = [
     "AsyncHeaderSaver",
     "AsyncHeaderStore",
+    "Changes",
     "CheckpointHeader",
     "CheckpointRemovedError",
     "Claim",
@@ -40,6 +44,7 @@ __all__ = [
     "DatabaseError",
     "DatabaseUnavailableError",
     "DecodingError",
+    "EvolveReport",
     "HeaderSaver",
     "HeaderSaverError",
     "HeaderStore",
@@ -47,6 +52,7 @@ __all__ = [
     "InputTypeError",
     "InvalidInputError",
     "MaintenanceReport",
+    "Misfit",
     "Page",
     "Progress",
     "Removed",

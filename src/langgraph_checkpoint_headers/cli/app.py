@@ -62,6 +62,7 @@ class Invocation(Struct, frozen=True):
     saver: AsyncHeaderSaver
     tenant: str | None
     output: Output
+    has_serde: bool
 
 
 def _shared(
@@ -111,7 +112,7 @@ def invoke(
         await check_reachable(url)
         async with AsyncHeaderSaver.from_conn_string(url, schema=schema, serde=serializer) as saver:
             scoped = saver if tenant is None else saver.for_tenant(tenant)
-            return await work(Invocation(scoped, tenant, Output(as_json)))
+            return await work(Invocation(scoped, tenant, Output(as_json), serde is not None))
 
     with reporting_errors():
         raise typer.Exit(asyncio.run(run()) or 0)

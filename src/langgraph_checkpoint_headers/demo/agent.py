@@ -45,7 +45,9 @@ def route(state: Any) -> str:
     return "tools" if state["messages"][-1].tool_calls else END
 
 
-def build(state_schema: Any = Chat, *, is_async: bool = True) -> StateGraph[Any]:
+def build(
+    state_schema: Any = Chat, *, is_async: bool = True, tool_node: str = "tools"
+) -> StateGraph[Any]:
     """Async nodes keep an async run off the thread pool. A sync run needs sync ones."""
 
     def adapt(function: Any) -> Any:
@@ -56,8 +58,8 @@ def build(state_schema: Any = Chat, *, is_async: bool = True) -> StateGraph[Any]
 
     builder = StateGraph(state_schema)
     builder.add_node("model", adapt(model))
-    builder.add_node("tools", adapt(tools))
+    builder.add_node(tool_node, adapt(tools))
     builder.add_edge(START, "model")
-    builder.add_conditional_edges("model", adapt(route), ["tools", END])
-    builder.add_edge("tools", "model")
+    builder.add_conditional_edges("model", adapt(route), {"tools": tool_node, END: END})
+    builder.add_edge(tool_node, "model")
     return builder

@@ -1,4 +1,4 @@
-"""A long conversation, an approval that is clicked twice, a trip back in time and a prune."""
+"""A long conversation, an approval that survives a deploy and two clicks, time travel, a prune."""
 
 import asyncio
 import secrets
@@ -12,8 +12,11 @@ from langgraph.types import Command
 from rich.filesize import decimal as size
 
 from ..errors import ThreadBusyError
+from ..evolving.changes import Changes
 from ..savers.async_saver import AsyncHeaderSaver
 from . import agent
+
+_RENAMED = "run_tools"
 
 
 async def run(url: str, turns: int, say: Callable[[str], None]) -> dict[str, int]:
@@ -43,9 +46,11 @@ async def _converse(
     [asked] = state["__interrupt__"]
     say(f"It stopped at an interrupt: {asked.value}")
 
-    graph = agent.build().compile(checkpointer=second)
-    inbox = [each.thread_id async for each in second.alist_threads(status="interrupted")]
-    say(f"Another worker finds the threads that wait for approval: {inbox}")
+    graph = agent.build(tool_node=_RENAMED).compile(checkpointer=second)
+    misfits = await _deploy(second, graph, say)
+    inbox = [e async for e in second.alist_threads(status="interrupted", with_interrupts=True)]
+    say(f"A new worker finds the threads that wait for approval: {[e.thread_id for e in inbox]}")
+    [asked] = inbox[0].interrupts or ()
     say("Approve is clicked twice, and each click reaches a worker of its own.")
     payments = sum(await asyncio.gather(*(_approve(e, asked.id, say) for e in (first, second))))
     messages = (await graph.aget_state(config)).values["messages"]
@@ -67,6 +72,7 @@ async def _converse(
     )
     return {
         "messages": left,
+        "misfits": misfits,
         "payments": payments,
         "text_bytes": text,
         "stored_bytes": stored,
@@ -74,9 +80,23 @@ async def _converse(
     }
 
 
+async def _deploy(saver: AsyncHeaderSaver, graph: Any, say: Callable[[str], None]) -> int:
+    """Return how many misfits the check found at first."""
+    say(f"The next release renames the node 'tools' to {_RENAMED!r}.")
+    misfits = [each async for each in saver.acheck_graph(graph)]
+    for each in misfits:
+        say(
+            f"  The check stops the deploy: {each.thread_id!r} needs the {each.kind} {each.name!r}."
+        )
+    report = await saver.aevolve(graph, Changes(nodes={"tools": _RENAMED}))
+    left = [each async for each in saver.acheck_graph(graph)]
+    say(f"  Evolved {report.changed} with all its history. Misfits left: {len(left)}.")
+    return len(misfits)
+
+
 async def _approve(saver: AsyncHeaderSaver, interrupt_id: str, say: Callable[[str], None]) -> int:
     """One click. Return how often it ran the tool."""
-    graph = agent.build().compile(checkpointer=saver)
+    graph = agent.build(tool_node=_RENAMED).compile(checkpointer=saver)
     approval: Command[Any] = Command(resume={interrupt_id: True})
     try:
         async with saver.aclaim("demo") as claim:
@@ -85,4 +105,4 @@ async def _approve(saver: AsyncHeaderSaver, interrupt_id: str, say: Callable[[st
         say("  One click found the thread claimed, and ran nothing.")
         return 0
     say("  One click claimed the thread, and answered the interrupt.")
-    return sum("tools" in step for step in steps)
+    return sum(_RENAMED in step for step in steps)

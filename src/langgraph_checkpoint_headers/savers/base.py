@@ -23,12 +23,13 @@ from ..migrations import upgrading
 from ..storage.versions import next_version
 from .browsing import Browsing
 from .claiming import Claiming
+from .evolving import Evolving
 from .removing import Removing
 from .sync_bridge import blocking, blocking_iterator
 
 
 @telemetry.trace_calls
-class BaseHeaderSaver(Browsing, Claiming, Removing):
+class BaseHeaderSaver(Browsing, Claiming, Evolving, Removing):
     """Each async method has a sync twin without the `a`."""
 
     def get_next_version(self, current: str | None, channel: None = None) -> str:
