@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from langgraph_checkpoint_headers import DamagedDataError, DecodingError
 from langgraph_checkpoint_headers.storage import edits, envelope
+from langgraph_checkpoint_headers.storage.searching import Search
 from langgraph_checkpoint_headers.storage.values import Codec, Value
 
 STRICT = JsonPlusSerializer(allowed_msgpack_modules=None)
@@ -51,7 +52,7 @@ def edit(data):
         envelope.unpack(data, None)
     old, new = data[: len(data) // 2] * 3, data * 2
     value = bytearray(old)
-    edits.apply(value, edits.find(old, new), [value])
+    edits.apply(value, Search(new).splices(old), [value])
     assert value == new
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from langgraph_checkpoint_headers import DamagedDataError
 from langgraph_checkpoint_headers.storage import edits, envelope
+from langgraph_checkpoint_headers.storage.searching import Search
 from tests.support.checkpoints import pages
 
 PAGES = pages(60)
@@ -20,13 +21,13 @@ def applied(old, edit):
 
 @given(documents, documents)
 def test_edit_turns_the_old_bytes_into_the_new(old, new):
-    assert applied(old, edits.encode((0, edits.find(old, new)))) == new
+    assert applied(old, edits.encode((0, Search(new).splices(old)))) == new
 
 
 def test_edit_of_many_places_turns_the_old_bytes_into_the_new():
     old, new = "".join(PAGES).encode(), "".join(f"{page}!" for page in PAGES).encode()
-    splices = edits.find(old, new)
-    assert len(splices) > 30 and applied(old, edits.encode((0, splices))) == new
+    splices = Search(new).splices(old)
+    assert len(splices) > 15 and applied(old, edits.encode((0, splices))) == new
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_edit_of_many_places_turns_the_old_bytes_into_the_new():
     ids=["append", "window", "remove", "edit twice"],
 )
 def test_edit_costs_what_changed(changed):
-    assert len(edits.encode(edits.find(ormsgpack.packb(PAGES), ormsgpack.packb(changed)))) < 100
+    assert len(edits.encode(Search(ormsgpack.packb(changed)).splices(ormsgpack.packb(PAGES)))) < 100
 
 
 @pytest.mark.parametrize(

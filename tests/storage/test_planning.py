@@ -1,11 +1,15 @@
 import random
+import sys
 
+import ormsgpack
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from langgraph_checkpoint_headers.storage import planning
 from langgraph_checkpoint_headers.storage.groups import Group
 from langgraph_checkpoint_headers.storage.planning import Planner
+from langgraph_checkpoint_headers.storage.searching import Search
 from langgraph_checkpoint_headers.storage.values import Value
 from tests.support.checkpoints import encrypting, pages
 
@@ -104,6 +108,64 @@ def test_list_that_is_shuffled_at_each_step_stores_its_items_only_a_few_times(ci
         assert thread.read(link)[0].value.data == b"".join(items)
         assert len(thread.blobs_of(link.place)) < 30
     assert thread.size < 6 * 3_000 * 120
+
+
+def _shuffled(rng, item, count):
+    return ormsgpack.packb([item(number) for number in rng.sample(range(count), count)])
+
+
+def _drawn_from(letters, rng):
+    return rng.randbytes(300_000).translate((letters * 256)[:256])
+
+
+def _sparse_vector(number):
+    return [(place * number % 97 == 1) * number / 7 for place in range(384)]
+
+
+ALIKE_EVERYWHERE = {
+    "records": lambda rng: _shuffled(rng, lambda n: {"id": n, "text": PAGES[0][:150]}, 2_000),
+    "sparse vectors": lambda rng: _shuffled(rng, _sparse_vector, 100),
+    "two letters": lambda rng: _drawn_from(b"01", rng),
+    "mostly zeros": lambda rng: _drawn_from(bytes(255) + b"x", rng),
+    "stripes": lambda rng: b"".join(b"ab" * rng.randrange(20, 400) + b"c" for _ in range(700)),
+}
+
+
+@pytest.mark.parametrize("make", ALIKE_EVERYWHERE.values(), ids=ALIKE_EVERYWHERE)
+def test_search_in_values_that_are_alike_everywhere_gives_up_early(make):
+    thread, rng, calls, scanned = Thread(), random.Random(1), [], []
+
+    class Watched(bytes):
+        def find(self, probe, start=0, stop=sys.maxsize):
+            found = super().find(probe, start, stop)
+            scanned.append((min(stop, len(self)) if found < 0 else found) - start)
+            return found
+
+    for _ in range(4):
+        thread.store("value", Watched(make(rng)))
+    data, scanned[:] = Watched(make(rng)), []
+    sys.setprofile(lambda frame, event, _: calls.append(event))
+    try:
+        link = thread.store("value", data)
+    finally:
+        sys.setprofile(None)
+    assert calls.count("call") + calls.count("c_call") < len(data) / 20
+    assert 0 < sum(scanned) < 8 * len(data)
+    assert thread.read(link)[0].value.data == data
+
+
+def test_many_values_that_are_alike_everywhere_share_one_budget(monkeypatch):
+    thread, data, budgets = Thread(), _drawn_from(b"01", random.Random(1)), []
+
+    def search(*arguments):
+        made = Search(*arguments)
+        budgets.append(made.budget)
+        return made
+
+    monkeypatch.setattr(planning, "Search", search)
+    for at in range(0, len(data), 10_000):
+        thread.store(f"value at {at}", data[at : at + 10_000])
+    assert len(budgets) == 30 and sum(budgets) < 1.2 * Search(data).budget
 
 
 def test_puts_that_come_after_later_writes_are_still_edits_of_the_nearest():

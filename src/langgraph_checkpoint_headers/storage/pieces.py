@@ -4,12 +4,13 @@ An edit is relative to one main base. Pieces have no main base, so they are easy
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
-from . import edits
 from .edits import Copy, Outline, Splice
 from .groups import Recipe
+from .searching import Search
 
 Piece = tuple[Recipe | None, int, int]
 """A stored value and a range of it. With None, that many new bytes."""
@@ -26,38 +27,38 @@ def from_outline(outline: Outline, bases: Sequence[Recipe]) -> list[Piece]:
     return [piece for piece in pieces if piece[1] < piece[2]]
 
 
-def from_copies(source: Recipe, copies: list[Copy], at: int, end: int) -> list[Piece]:
-    """The pieces of a range of new bytes, once these runs in it are taken from `source`."""
-    pieces: list[Piece] = []
-    for found, start, stop in copies:
-        pieces += (None, 0, found - at), (source, start, stop)
-        at = found + stop - start
-    pieces.append((None, 0, end - at))
-    return [piece for piece in pieces if piece[1] < piece[2]]
+def with_copies(
+    pieces: list[Piece], source: Recipe, least: int, find: Callable[[int, int], list[Copy]]
+) -> list[Piece]:
+    """Take from `source` the runs that `find` gives for each range of `least` new bytes or more."""
+    result: list[Piece] = []
+    for piece, at in zip(pieces, _starts(pieces), strict=False):
+        end = at + piece[2] - piece[1]
+        if piece[0] is not None or end - at < least:
+            result.append(piece)
+            continue
+        for found, start, stop in find(at, end):
+            result += (None, 0, found - at), (source, start, stop)
+            at = found + stop - start
+        result.append((None, 0, end - at))
+    return [piece for piece in result if piece[1] < piece[2]]
 
 
 def borrow(
-    pieces: list[Piece], data: bytes, sources: dict[Recipe, bytes], least: int
+    pieces: list[Piece], search: Search, sources: dict[Recipe, bytes], least: int
 ) -> list[Piece]:
     """Replace runs of `least` new bytes or more by other values that they repeat."""
     longest = _longest_new(pieces)
     if longest < least:
         return pieces
-    for source in sources:
+    for source, old in sources.items():
+        if search.budget <= 0:
+            break
         # Else a reader would rebuild a large value for the sake of a small part of it.
         if not least <= source.size <= 3 * longest or source.cost > 3 * longest:
             continue
-        tried: list[Piece] = []
-        borrowed = 0
-        for piece, at in zip(pieces, _starts(pieces), strict=False):
-            end = at + piece[2] - piece[1]
-            if piece[0] is not None or end - at < least:
-                tried.append(piece)
-                continue
-            copies = edits.find_copies(sources[source], data, at, end, least)
-            tried += from_copies(source, copies, at, end)
-            borrowed += sum([stop - start for _, start, stop in copies])
-        if 3 * borrowed >= source.cost:
+        tried = with_copies(pieces, source, least, partial(search.copies, old, least=least))
+        if 3 * (_new_bytes(pieces) - _new_bytes(tried)) >= source.cost:
             pieces = tried
             if _longest_new(pieces) < least:
                 break
@@ -121,6 +122,10 @@ def as_splices(pieces: list[Piece], main: Recipe, data: bytes) -> tuple[list[Rec
 def _starts(pieces: list[Piece]) -> Iterator[int]:
     """Where each piece starts in the value, and then where the last one ends."""
     return accumulate([stop - start for _, start, stop in pieces], initial=0)
+
+
+def _new_bytes(pieces: list[Piece]) -> int:
+    return sum([stop - start for source, start, stop in pieces if source is None])
 
 
 def _longest_new(pieces: list[Piece]) -> int:

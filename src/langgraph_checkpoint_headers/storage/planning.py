@@ -4,6 +4,7 @@ A value is first described as `pieces`. The stored values that they name become 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import xxhash
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -12,7 +13,8 @@ from msgspec import Struct
 from . import edits, envelope
 from .groups import BLOB_COST, BLOBLESS, Blob, Held, Link, Recipe, checksum_of, places_as_numbers
 from .pending_writes import TaskWrites
-from .pieces import Piece, as_splices, borrow, expand, from_copies, from_outline, shares_of
+from .pieces import Piece, as_splices, borrow, expand, from_outline, shares_of, with_copies
+from .searching import SHORTEST_MOVE, Search
 from .values import Value
 
 # A smaller value is stored whole: as a pending write, in the write's own row.
@@ -74,6 +76,8 @@ class Planner:
         self.tuning = _IN_CLEAR if cipher is None else _ENCRYPTED
         self.bytes_to_pack = 0
         self._cipher = cipher
+        self._searched_in_vain = 0
+        """The bytes of the last values in a row whose searches used up their budgets."""
         self._unpacked: list[tuple[Held, bytes]] = []
 
     def store(
@@ -176,11 +180,12 @@ class Planner:
         # The first of the others is the newest, which this value is often made from.
         likely = [*sorted(namesakes, key=distance)[:3], *others[:1]]
         likely += sorted(others[1:], key=distance)[:1]
+        search = Search(data, self._searched_in_vain)
         if len(likely) > 1:
-            likely.sort(key=lambda one: (not edits.may_extend(sources[one], data), distance(one)))
+            likely.sort(key=lambda one: (not search.may_extend(sources[one]), distance(one)))
         best = None
-        for base in _alike(likely, sources, data):
-            pieces = borrow(_compare(base, sources[base], data), data, sources, least)
+        for base in _alike(likely, sources, search):
+            pieces = borrow(_compare(base, sources[base], search), search, sources, least)
             if shares := shares_of(pieces):
                 draft = self._sum_up(pieces, shares, size)
                 if draft.new_bytes + sum([each.cost for each in draft.shares]) > most:
@@ -188,6 +193,7 @@ class Planner:
                 best = draft if best is None or draft.weight < best.weight else best
                 if not draft.level and draft.new_bytes < max(size // 8, least):
                     break
+        self._searched_in_vain = 0 if search.budget > 0 else self._searched_in_vain + size
         return best
 
     def _sum_up(self, pieces: list[Piece], shares: dict[Recipe, int], size: int) -> _Draft:
@@ -217,24 +223,24 @@ class Planner:
         return _Draft(pieces, shares, level, new_bytes, weight)
 
 
-def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], data: bytes) -> Iterator[Recipe]:
+def _alike(likely: list[Recipe], sources: dict[Recipe, bytes], search: Search) -> Iterator[Recipe]:
     """Those that show a likeness at a glance, or for a large value at least the likeliest."""
-    last_hope = likely[:1] if len(data) >= _WORTH_SEARCHING else []
+    last_hope = likely[:1] if len(search.new) >= _WORTH_SEARCHING else []
     for base in likely:
-        if edits.may_share(sources[base], data):
+        if search.may_share(sources[base]):
             last_hope = []
             yield base
     yield from last_hope
 
 
-def _compare(base: Recipe, old: bytes, new: bytes) -> list[Piece]:
-    pieces = from_outline(edits.outline(edits.find(old, new)), [base])
-    kept = shares_of(pieces).get(base, 0)
+def _compare(base: Recipe, old: bytes, search: Search) -> list[Piece]:
+    pieces = from_outline(edits.outline(search.splices(old)), [base])
+    size, kept = len(search.new), shares_of(pieces).get(base, 0)
     # If much has gone and much has come, it may only have moved, as in a list that is sorted anew.
-    if min(len(old), len(new)) - kept > max(len(new) // 16, _WORTH_SEARCHING):
-        moved = from_copies(base, edits.find_moved(old, new), 0, len(new))
-        if shares_of(moved).get(base, 0) > kept:
-            return moved
+    if min(len(old), size) - kept > max(size // 16, _WORTH_SEARCHING):
+        return with_copies(
+            pieces, base, SHORTEST_MOVE, partial(search.moves, old, search.index(old))
+        )
     return pieces
 
 
