@@ -158,3 +158,14 @@ async def test_function_with_new_arguments_serves_prepared_calls_and_its_old_sel
     retired = [("retired_by_upgrade_new_token", False), ("retired_by_upgrade_read", True)]
     assert await install_and_list_retired() == retired
     assert await install_and_list_retired() == []
+
+
+@pytest.mark.single_server
+async def test_applications_function_is_not_retired_when_a_revision_takes_its_name(saver, sql):
+    current = functions.CURRENT
+    await sql.execute("CREATE FUNCTION total(n int) RETURNS int LANGUAGE sql RETURN n")
+    added = {"total": "CREATE OR REPLACE FUNCTION total() RETURNS int LANGUAGE sql RETURN 0"}
+    later = functions.Functions(current.shared | added, current.per_partition)
+    statements = functions.installation(later, current)
+    await upgrading.change(saver.scope.database, lambda _: statements, timeout=60)
+    assert await sql.fetchrow("SELECT total(7), total()") == (7, 0)

@@ -57,7 +57,9 @@ def installation(new: Functions, old: Functions) -> list[str]:
     return [
         "SET LOCAL check_function_bodies = off",  # They may name columns that are yet to come.
         filled("drop_retired_functions"),
-        filled("replace_functions", both, rows=rows),
+        filled(
+            "replace_functions", both, rows=rows, old_names=_array(old.shared | old.per_partition)
+        ),
         filled("spread_functions_if_distributed", new),
         filled("share_functions_and_partitions", new),
     ]

@@ -138,13 +138,16 @@ DECLARE
     stray record;
 BEGIN
     {hand_over_functions};
-    earlier_versions := ARRAY(SELECT row_version FROM ({our_functions}) ours);
+    -- Under a name that is new in this revision, a function that exists is the application's.
+    earlier_versions := ARRAY(SELECT row_version FROM ({our_functions}) ours
+                              WHERE regexp_replace(name, '_[0-9]+$', '') = ANY (<old_names>));
     FOR successor IN SELECT * FROM (VALUES <rows>) texts (name, definition) LOOP
         BEGIN
             EXECUTE successor.definition;
         EXCEPTION WHEN invalid_function_definition THEN
             -- Its result has another type, or one of its arguments another name.
-            FOR ours IN {our_functions} AND proname = successor.name LOOP
+            FOR ours IN {our_functions} AND p.ctid = ANY (earlier_versions)
+                        AND proname = successor.name LOOP
                 {retire_function};
             END LOOP;
             EXECUTE successor.definition;
