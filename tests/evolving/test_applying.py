@@ -84,7 +84,8 @@ async def test_approval_in_a_subgraph_survives_renames_encrypted_and_per_tenant(
         assert await operator.aevolve(graph, changes) == CHANGED
         assert await worker.aget_thread("t") == before
         assert {each.tenant async for each in second.acheck_graph(graph)} == {"other"}
-        assert b"green tea" not in b"".join(e[0] for e in await sql.fetch("SELECT data FROM blobs"))
+        stored = await sql.fetch("SELECT data FROM blobs UNION ALL SELECT data FROM writes")
+        assert all(data.endswith(b"aes") for [data] in stored)
         question = await question_of(worker)
         assert question.value == asked.value == "Sure?" and question.id != asked.id
         assert (await graph.aget_state(thread())).interrupts == (question,)
@@ -187,6 +188,18 @@ async def test_key_is_renamed_in_an_input_that_is_an_object(saver, monkeypatch):
     assert await saver.aevolve(graph, Changes(keys={"old": "new"})) == CHANGED
     first = (await listed(graph.aget_state_history(thread())))[-1]
     assert await graph.ainvoke(None, first.config) == {"new": 5}
+
+
+async def test_object_in_a_send_keeps_a_field_that_its_class_still_has(saver):
+    def build(key):
+        builder = StateGraph(state_with(**{key: str}))
+        builder.add_node("ask", lambda order: {key: interrupt("?") + order.item})
+        builder.add_conditional_edges(START, lambda _: Send("ask", Order("tea")))
+        return builder.compile(checkpointer=saver)
+
+    await build("item").ainvoke({"item": "none"}, thread())
+    assert await saver.aevolve(build("good"), Changes(keys={"item": "good"})) == CHANGED
+    assert await build("good").ainvoke(Command(resume="hot "), thread()) == {"good": "hot tea"}
 
 
 def add_each(items, writes):
@@ -371,6 +384,50 @@ async def test_thread_that_cannot_be_changed_is_left_whole_and_the_rest_go_on(
     assert await listed(saver.alist(thread())) == before
 
 
+async def test_thread_on_which_the_new_graph_has_run_is_mended_unless_it_has_both_names(saver):
+    for name, given in (("t", Command(resume="lost")), ("both", {"basket": []})):
+        await shop(saver, remembers=True).ainvoke({"cart": ["tea"]}, thread(name))
+        await new_shop(saver, remembers=True).ainvoke(given, thread(name))
+    graph = new_shop(saver, remembers=True)
+    report = await saver.aevolve(graph, changes)
+    assert report.changed == ["t"] and "both" in report.failed["both"]
+    for answer in ("visa", "yes"):
+        final = await graph.ainvoke(Command(resume=answer), thread())
+    assert final["paid"] == [["tea"], "visa", "yes"]
+
+
+async def test_work_that_a_later_turn_has_discarded_does_not_come_back(saver):
+    def build(name):
+        builder = StateGraph(state_with(asks=bool)).add_node(name, ask).add_node("chat", idle)
+        builder.add_conditional_edges(START, lambda state: name if state["asks"] else "chat")
+        return builder.compile(checkpointer=saver)
+
+    await build("old").ainvoke({"asks": True}, thread())
+    await build("new").ainvoke({"asks": False}, thread())
+    assert await listed(saver.acheck_graph(build("new"))) == []
+    assert await saver.aevolve(build("new"), Changes(nodes={"old": "new"})) == CHANGED
+    assert (await build("new").aget_state(thread())).next == ()
+
+
+async def test_namespace_that_a_node_chose_is_not_guessed_at(saver):
+    inner = chain(state_with(n=int), count=lambda state: {"n": 1})
+
+    async def call(state, config):
+        own = config["configurable"] | {"checkpoint_ns": "old:user-7"}
+        await inner.ainvoke({}, config | {"configurable": own})
+
+    await chain(state_with(), saver, old=call).ainvoke({}, thread())
+    report = await saver.aevolve(chain(state_with(), new=call), Changes(nodes={"old": "new"}))
+    assert "old:user-7" in report.failed["t"]
+
+
+async def test_thread_in_clear_stays_so(saver, open_saver):
+    await shop(saver).ainvoke({"cart": ["tea"]}, thread())
+    async with open_saver(serde=encrypting()) as with_key:
+        assert await with_key.aevolve(new_shop(), changes) == CHANGED
+    assert (await new_shop(saver).aget_state(thread())).values == {"basket": ["tea"]}
+
+
 async def test_names_are_not_left_behind_in_a_pickled_value(open_saver):
     async with open_saver(serde=JsonPlusSerializer(pickle_fallback=True)) as saver:
         await shop(saver).ainvoke({"cart": [range(3)]}, thread())
@@ -416,7 +473,7 @@ async def test_thread_that_needs_nothing_costs_one_read(saver, sql, monkeypatch)
         builder.add_conditional_edges(START, lambda state: Send(name, state))
         return builder.compile(checkpointer=saver)
 
-    await build("old").ainvoke({"basket": ["tea"]}, thread())
+    await build("old").ainvoke({"basket": [pages(4)]}, thread())
     renames = Changes(nodes={"old": "new", "old|billing": "payments"}, keys={"cart": "basket"})
     assert await saver.aevolve(build("new"), renames) == CHANGED
     database, statements, before = saver.scope.database, [], await row_counts(sql)

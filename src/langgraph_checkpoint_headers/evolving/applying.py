@@ -1,6 +1,7 @@
 """Evolves threads, each in a transaction of its own."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, cast
@@ -15,6 +16,7 @@ from ..calls import read_reply
 from ..calls.scope import Scope, Shared
 from ..checkpoints import delta_history, get, listing, transcripts
 from ..checkpoints.listing import Query
+from ..conventions import CALL_PATTERN
 from ..errors import (
     CheckpointRemovedError,
     DamagedDataError,
@@ -31,6 +33,7 @@ from ..prune import remove
 from ..storage import headers, plain
 from ..storage.headers import Header
 from ..storage.metadata import searchable
+from ..storage.values import Codec, Value
 from ..threads import locking, rekey, rewrite
 from ..threads.locking import Locked
 from ..threads.rewrite import StoredWrites
@@ -42,7 +45,6 @@ from .renaming import Renaming
 from .tasks import NewIds
 from .tips import Chosen, Tip, Tips
 
-_THREADS_PER_PAGE = 50
 _CHECKPOINTS_PER_PAGE = 1_000
 _REMOVED_MEANWHILE = (CheckpointRemovedError, DamagedDataError)
 _OF_ONE_THREAD = (
@@ -100,7 +102,7 @@ class Evolution:
         return report
 
     async def of_threads(self, chosen: Chosen) -> AsyncIterator[Outcome]:
-        async for found in chosen.read("all_tips", _THREADS_PER_PAGE):
+        async for found in chosen.read(of_all_branches=True):
             scope, thread = replace(chosen.scope, tenant=found.thread.tenant), found.thread
             try:
                 is_needed = await self._is_needed(scope, found)
@@ -111,12 +113,11 @@ class Evolution:
                 yield Outcome(thread, "failed", str(error))
 
     async def _is_needed(self, scope: Scope, found: Tips) -> bool:
+        opened, classes = found.opened(), self._changes.classes
+        ids = {its_id for e in opened for _, its_id in assumptions.parts_of(e.header.namespace)}
+        if any(_holds_old_name(self._root, tip, ids) for tip in opened):
+            return True
         with suppress(*_REMOVED_MEANWHILE):  # Under the lock, no prune comes between the reads.
-            opened = await found.opened()
-            ids = {its_id for e in opened for _, its_id in assumptions.parts_of(e.header.namespace)}
-            if any(_holds_old_name(self._root, tip, ids) for tip in opened):
-                return True
-            classes = self._changes.classes
             return bool(classes) and await _holds_old_class(scope, found.thread, classes)
         return True
 
@@ -130,6 +131,11 @@ class Evolution:
             row = read_reply.decode_thread(locked.row["info"])
             if row.is_claimed and row.claim != own_claim:
                 raise _RollBackError("busy")
+            if scope.codec.cipher and not (await locked.fetch("is_encrypted"))[0][0]:
+                # It stays in clear: its application may have no key.
+                locked = replace(
+                    locked, scope=replace(locked.scope, codec=Codec(scope.codec.serde))
+                )
             await self._read_back(locked, await self._rewrite(locked))
 
         try:
@@ -253,8 +259,11 @@ async def _sends(locked: Locked, stored: Sequence[Header]) -> dict[CheckpointKey
     sending = [each for each in stored if TASKS in each.manifest and each.manifest[TASKS].length]
     for page in pages(sending, lambda each: each.manifest[TASKS].size, _CHECKPOINTS_PER_PAGE):
         links = [(each.group_id, each.manifest[TASKS]) for each in page]
-        values = await tips.fetch_values(scope, locked.thread, page[0], links)
-        for header, value in zip(page, values, strict=True):
+        reply = await read_reply.read_blobs(
+            scope.database, scope.codec.cipher, locked.thread, links
+        )
+        for header, held in zip(page, reply.channels([(e, [TASKS]) for e in page]), strict=True):
+            value = cast(Value, held[TASKS].value)
             sends[header.ns_key, header.id] = tips.nodes_of_sends(scope.codec, value)
     return sends
 
@@ -285,6 +294,10 @@ def _moved_namespaces(
     for old in {each.namespace for each in stored} | {row.writes.namespace for row in writes}:
         if (other := old_names.setdefault(ids.namespace(old), old)) != old:
             raise RefusalError(f"It holds the memories of both {other!r} and {old!r}.")
+        if ids.namespace(old) != old and ":" in re.sub(CALL_PATTERN, "", old):
+            raise RefusalError(
+                f"Only the node that chose the namespace {old!r} knows its new name."
+            )
     return {
         namespace_key(old): (namespace_key(new), new)
         for new, old in old_names.items()

@@ -1,7 +1,6 @@
 """Names what a graph cannot go on with in the threads that are stored. It only reads."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
 from typing import Literal
 
 from langgraph.checkpoint.serde.types import _TranscriptRef
@@ -12,6 +11,7 @@ from .. import telemetry
 from ..calls.read_reply import Reading, address_of
 from ..calls.scope import Scope
 from ..checkpoints import delta_history, listing, transcripts
+from ..conventions import looks_like_call
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
 from ..storage import headers
@@ -20,11 +20,10 @@ from ..storage.values import Codec, Value
 from . import assumptions, objects
 from .assumptions import START
 from .changes import Level
-from .tips import Chosen, Tip, Tips, unfinished
+from .tips import Chosen, Tip, Tips, read, unfinished
 
 Kind = Literal["node", "key", "class"]
 Found = tuple[Kind, str]
-_THREADS_PER_PAGE = 250
 
 
 class Misfit(Struct, frozen=True):
@@ -68,24 +67,25 @@ class Check:
 
     async def of_threads(self, chosen: Chosen) -> AsyncIterator[list[Misfit]]:
         """One list for each thread."""
-        async for tips in chosen.read("latest_tips", _THREADS_PER_PAGE):
-            thread, found = tips.thread, None
-            with suppress(CheckpointRemovedError, DamagedDataError):  # A prune may have come since.
-                found = await self._of_tips(tips)
-            if found is None:
+        async for stored in chosen.read(of_all_branches=False):
+            thread = stored.thread
+            try:
+                found = await self._of_tips(stored)
+            except (CheckpointRemovedError, DamagedDataError):  # A prune may have come since.
                 found = await self.of_thread(chosen.scope, thread)
             yield [Misfit(thread.id, *each, thread.tenant or None) for each in sorted(found)]
 
     async def of_thread(self, scope: Scope, thread: Thread) -> set[Found]:
-        return await self._of_tips(await Tips.of(scope, thread, "latest_tips"))
+        found = await read(scope, [thread], of_all_branches=False)
+        return await self._of_tips(found[0]) if found else set()
 
     async def _of_tips(self, tips: Tips) -> set[Found]:
         going_on = {header.namespace for header in unfinished(tips.reply.headers)}
         # A subgraph call that is over is never loaded again. A subgraph's memory is.
         needed = [
             tip
-            for tip in await tips.opened()
-            if tip.header.namespace in going_on or ":" not in tip.header.namespace
+            for tip in tips.opened()
+            if tip.header.namespace in going_on or not looks_like_call(tip.header.namespace)
         ]
         found: set[Found] = set()
         for tip in needed:
@@ -113,7 +113,7 @@ class Check:
                 self._on_unseen(path)
         # For a call, the checkpoint that made it tells of the node. And a namespace at the root may
         # be one that a node has made up, so it counts only if a node of that name has run.
-        elif ":" not in tip.header.namespace and (
+        elif not looks_like_call(tip.header.namespace) and (
             outer.path or any(name in (each.fields.get("versions_seen") or ()) for each in others)
         ):
             yield "node", path

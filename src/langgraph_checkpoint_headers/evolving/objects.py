@@ -34,8 +34,12 @@ def _pack(item: object) -> bytes:
 def opened(value: Value) -> Any:
     """Its plain data, with an `Ext` in the place of each object."""
     if value.tag != MSGPACK:
-        raise RefusalError(f"Names cannot be changed in a value that is stored as {value.tag!r}.")
+        raise _foreign(value)
     return _unpack(value.data)
+
+
+def _foreign(value: Value) -> RefusalError:
+    return RefusalError(f"Names cannot be changed in a value that is stored as {value.tag!r}.")
 
 
 def closed(item: object) -> Value:
@@ -56,6 +60,15 @@ def edit_fields(item: Any, change: Callable[[Any], Any]) -> Any:
     return Ext(item.code, _pack([module, name, change(fields), *rest]))
 
 
+def declared_fields(item: object) -> set[str]:
+    """For an object, the fields that its class has today."""
+    if not isinstance(item, Ext) or item.code in _NAMELESS:
+        return set()
+    module, name, *_ = _unpack(bytes(item.data))
+    bases = getattr(getattr(sys.modules.get(module), name, None), "__mro__", ())
+    return {field for base in bases for field in getattr(base, "__annotations__", ())}
+
+
 def edit_each(items: Any, change: Callable[[Any], Any]) -> Any:
     """As `edit_fields`, for each of a list or for one alone."""
     if isinstance(items, list):
@@ -64,7 +77,8 @@ def edit_each(items: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def move_classes(value: Value, moves: Mapping[str, str]) -> Value:
-    names = [old.partition(":")[2].encode() for old in moves]
+    # The module and the class stand side by side, so most values need not be unpacked.
+    names = [b"".join(map(_pack, old.split(":"))) for old in moves]
 
     def moved(code: int, data: bytes) -> Ext:
         if code == jsonplus.EXT_NUMPY_ARRAY or not any(name in data for name in names):
@@ -74,10 +88,12 @@ def move_classes(value: Value, moves: Mapping[str, str]) -> Value:
             parts[:2] = new.split(":")
         return Ext(code, _pack(parts))
 
-    if value.tag in _WITHOUT_OBJECTS or not any(name in value.data for name in names):
+    if value.tag not in (MSGPACK, *_WITHOUT_OBJECTS):
+        for old in moves:
+            if all(part.encode() in value.data for part in old.split(":")):
+                raise _foreign(value)
+    if value.tag != MSGPACK or not any(name in value.data for name in names):
         return value
-    if value.tag != MSGPACK:
-        opened(value)  # It refuses.
     return replace(value, data=_pack(_unpack(value.data, moved)))
 
 

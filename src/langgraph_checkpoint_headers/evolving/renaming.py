@@ -1,12 +1,13 @@
 """Applies the changes to each kind of thing that a thread stores."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
 import ormsgpack
 from langgraph.checkpoint.serde.types import INTERRUPT, TASKS, _DeltaSnapshot
+from msgspec.msgpack import Ext
 from msgspec.structs import replace
 
 from ..conventions import COUNTERS, ERROR_SOURCE
@@ -107,7 +108,7 @@ class Renaming:
         if channel == TASKS and (level.nodes or level.has_key_changes):
             edit = partial(objects.edit_each, change=partial(self._of_send, level))
         elif channel == START and level.keys and START in level.graph.nodes:
-            edit = partial(objects.edit_fields, change=partial(self._of_state, level, True))
+            edit = partial(self._of_state, level, is_write=True)
         elif channel == INTERRUPT and self._ids.interrupts:
             edit = partial(objects.edit_each, change=self._of_interrupt)
         elif level.nodes and (channel == ERROR_SOURCE or assumptions.is_barrier(channel)):
@@ -118,22 +119,28 @@ class Renaming:
 
     def _of_send(self, level: Level, fields: list[Any]) -> list[Any]:
         node, argument, *rest = fields
-        of_state = partial(self._of_state, level.of_send(node), False)
-        return [level.node(node), objects.edit_fields(argument, of_state), *rest]
+        argument = self._of_state(level.of_send(node), argument, is_write=False)
+        return [level.node(node), argument, *rest]
 
     def _of_interrupt(self, fields: Any) -> Any:
         new_id = isinstance(fields, dict) and self._ids.interrupts.get(fields.get("id", ""))
         return fields | {"id": new_id} if new_id else fields
 
-    def _of_state(self, level: Level, is_write: bool, state: Any) -> Any:
-        """A graph's input, or the argument of a `Send`."""
-        if not isinstance(state, dict):
-            return state
-        for key, change in level.keys.items():
-            if key in state and change.convert:
-                new = self._converted(key, change, objects.closed(state[key]), is_write)
-                [state[key]] = objects.opened(self._codec.dump(key, [new]))
-        return _renamed(state, lambda key: level.keys[key].name if key in level.keys else key)
+    def _of_state(self, level: Level, state: Any, *, is_write: bool) -> Any:
+        """A graph's input, or the argument of a `Send`. Its class may have kept an old name."""
+        kept = objects.declared_fields(state)
+        changes = {key: change for key, change in level.keys.items() if key not in kept}
+
+        def change_keys(fields: Any) -> Any:
+            if not isinstance(fields, dict) or changes.keys().isdisjoint(fields):
+                return fields
+            for key, change in changes.items():
+                if key in fields and change.convert:
+                    new = self._converted(key, change, objects.closed(fields[key]), is_write)
+                    [fields[key]] = objects.opened(self._codec.dump(key, [new]))
+            return _renamed(fields, lambda key: changes[key].name if key in changes else key)
+
+        return objects.edit_fields(state, change_keys)
 
     def _converted(self, key: str, change: KeyChange, value: Value, is_write: bool) -> Any:
         if value.pointer:
@@ -182,15 +189,9 @@ def _old_channel(level: Level, name: str) -> str | None:
 
 def _of_node_names(level: Level, item: Any) -> Any:
     """A node's name, or the set of names that a barrier holds, alone or beside a flag."""
-    if isinstance(item, str):
-        return level.node(item)
-    if isinstance(item, list):
-        return [_of_node_names(level, each) for each in item]
-    return item if isinstance(item, bool) else objects.edit_fields(item, partial(_of_set, level))
-
-
-def _of_set(level: Level, names: Iterable[str]) -> list[str]:
-    return [level.node(name) for name in names]
+    if isinstance(item, Ext | list):
+        return objects.edit_fields(item, lambda each: [_of_node_names(level, e) for e in each])
+    return level.node(item) if isinstance(item, str) else item
 
 
 def _renamed(entries: Mapping[Any, Any], rename: Callable[[Any], Any]) -> dict[Any, Any]:

@@ -40,6 +40,7 @@ class NewIds:
         """By new namespace, the new ids of the nodes' tasks that a resume must find there."""
         latest = {each.namespace: each for each in checkpoints if each.serves is None}
         self.going_on = unfinished(latest.values())
+        self._resumed = {each.stamp for each in self.going_on}
         self._root, self._sends = root, sends
         self._rows: dict[tuple[str, str], tuple[str, str]] = {}
         self._writes: dict[CheckpointKey, list[TaskWrites]] = defaultdict(list)
@@ -49,7 +50,6 @@ class NewIds:
         self._stored_ids |= {its_id for name in latest for _, its_id in assumptions.parts_of(name)}
 
         finished = {(each.ns_key, each.parent_id) for each in checkpoints}
-        resumed = {each.stamp for each in self.going_on}
         # Outer graphs come first, since their tasks' ids are in the namespaces of the inner ones.
         for header in sorted(checkpoints, key=lambda e: len(assumptions.parts_of(e.namespace))):
             moves = list(self._moves(header))
@@ -58,7 +58,7 @@ class NewIds:
                 for count in range(answers.get(old.id, 0) + 1):
                     self.interrupts[old.interrupt_id(count)] = new.interrupt_id(count)
             self._move_rows(header, moves, is_finished=(header.ns_key, header.id) in finished)
-            if header.stamp in resumed:
+            if header.stamp in self._resumed:
                 self._check_all_moved(header)
 
     def namespace(self, old: str) -> str:
@@ -103,7 +103,7 @@ class NewIds:
                     new = after.of_node(level.node(name), node.triggers if node else renamed)
                     moves.append((old, new))
                     break
-        if header in self.going_on:
+        if header.stamp in self._resumed:
             found = (new.id for _, new in moves if level.find_node(new.name))
             self.expected[after.namespace] = set(found)
 
@@ -112,16 +112,13 @@ class NewIds:
             calls[caller].append(index)
         for old, new in moves:  # The tasks below each are added as they are found.
             yield old, new
-            below = [
-                (before.of_error_handler(name, old), after.of_error_handler(level.node(name), new))
-                for name in (ERROR_HANDLER + old.name, DEFAULT_ERROR_HANDLER)
-            ]
-            below += [
-                (before.of_call(name, old, index), after.of_call(name, new, index))
-                for index in calls.get(old.path, ())
-                for name in self._root.task_names
-            ]
-            moves += [each for each in below if each[0].id in self._stored_ids]
+            for name in (ERROR_HANDLER + old.name, DEFAULT_ERROR_HANDLER):
+                if (handler := before.of_error_handler(name, old)).id in self._stored_ids:
+                    moves.append((handler, after.of_error_handler(level.node(name), new)))
+            for index in calls.get(old.path, ()):
+                for name in self._root.task_names:
+                    if (called := before.of_call(name, old, index)).id in self._stored_ids:
+                        moves.append((called, after.of_call(name, new, index)))
 
     def _move_rows(self, header: Header, moves: list[Move], *, is_finished: bool) -> None:
         """A `DeltaChannel` replays a step's writes in the order of their tasks' paths and ids.

@@ -6,22 +6,19 @@ key that has been written.
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-import msgspec
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..calls import read_reply
-from ..calls.read_reply import Reading, ReadReply
+from ..calls.read_reply import Reading, ReadReply, address_of
 from ..calls.scope import Scope
-from ..errors import DamagedDataError
 from ..keys import NO_TENANT, Thread
 from ..limits import check_names
 from ..paging import batches
+from ..postgres.arguments import as_json
 from ..storage import headers, metadata, pending_writes, plain
-from ..storage.groups import Link
 from ..storage.headers import Header
 from ..storage.pending_writes import TaskWrites
 from ..storage.values import Codec, Value
@@ -29,7 +26,8 @@ from ..threads import locking
 from . import assumptions
 from .assumptions import START
 
-_decode_rows = msgspec.json.Decoder(list[tuple[str, str]]).decode
+# In one statement. A thread has a branch for every subgraph call that it has ever made.
+_MANY_THREADS, _FEW_THREADS = 200, 20
 
 
 class Chosen:
@@ -51,19 +49,24 @@ class Chosen:
         database = self.scope.database
         return int((await database.fetch("count_chosen_threads", *self._conditions))[0][0])
 
-    async def read(self, statement: str, page_size: int) -> AsyncIterator["Tips"]:
-        """The tips that the statement gives, thread by thread."""
-        async for page in self._pages(page_size):
-            for tips in await _fetch(self.scope, statement, page, self._conditions):
+    async def read(self, *, of_all_branches: bool) -> AsyncIterator["Tips"]:
+        """Thread by thread. Those that hold nothing are passed over."""
+        async for page in self._pages(_FEW_THREADS if of_all_branches else _MANY_THREADS):
+            for tips in await read(self.scope, page, of_all_branches=of_all_branches):
                 yield tips
 
     async def _pages(self, size: int) -> AsyncIterator[list[Thread]]:
+        database, conditions = self.scope.database, self._conditions
         if self._named is not None:
             for page in batches(self._named, size):
+                if conditions[1] is not None:
+                    rows = await database.fetch("chosen_among", *conditions, [e.key for e in page])
+                    keys = {key.hex for [key] in rows}
+                    page = [thread for thread in page if thread.key in keys]
                 yield page
             return
-        database, after = self.scope.database, locking.FIRST_KEY
-        while rows := await database.fetch("chosen_threads", *self._conditions, after, size):
+        after = locking.FIRST_KEY
+        while rows := await database.fetch("chosen_threads", *conditions, after, size):
             yield [locking.of_row(row) for row in rows]
             after = rows[-1]["thread_key"]
 
@@ -99,30 +102,29 @@ class Tips(Struct, frozen=True):
     def thread(self) -> Thread:
         return self.reply.thread
 
-    @classmethod
-    async def of(cls, scope: Scope, thread: Thread, statement: str) -> "Tips":
-        found = await _fetch(scope, statement, [thread], (None, None))
-        return found[0] if found else cls(scope, ReadReply(thread, (), None))
+    def opened(self) -> list[Tip]:
+        return [self._open(header) for header in self.reply.headers]
 
-    async def opened(self) -> list[Tip]:
-        return [await self._open(header) for header in self.reply.headers]
-
-    async def _open(self, header: Header) -> Tip:
+    def _open(self, header: Header) -> Tip:
+        address, codec = address_of(self.thread, header), self.scope.codec
         fields, own_metadata = headers.decode_body(header.body)
         rows = self._writes(header, header.id)
         tasks = [task for _, task in rows]
         if headers.predates_v4(fields):  # Its sends are its parent's writes.
             rows += self._writes(header, header.parent_id)
         names = [e for e in header.manifest if e in (TASKS, START) or assumptions.is_barrier(e)]
-        links = [(header.group_id, header.manifest[name]) for name in names]
-        sent = [(group, s) for group, task in rows for s in task.slots if s.channel == TASKS]
-        links += [(group or 0, slot.link) for group, slot in sent if slot.link]
-        values = await self._values(header, links) + [s.value for _, s in sent if not s.link]
-        with Reading(read_reply.address_of(self.thread, header), "the waiting work"):
-            loaded = [plain.load(self.scope.codec, value) for value in values]
-        held = dict(zip(names, loaded, strict=False))
+        [stored] = self.reply.channels([(header, names)]) if names else [{}]
+        sending = [
+            (group_id, replace(task, slots=slots))
+            for group_id, task in rows
+            if (slots := [slot for slot in task.slots if slot.channel == TASKS])
+        ]
+        sent = self.reply.resolve(address, sending) if sending else []
+        with Reading(address, "the waiting work"):
+            held = {name: plain.load(codec, e.value) for name, e in stored.items() if e.value}
+            given = [plain.load(codec, slot.value) for task in sent for slot in task.slots]
 
-        sends = [_as_send(each) for each in (*held.get(TASKS, ()), *loaded[len(names) :])]
+        sends = [_as_send(each) for each in (*held.get(TASKS, ()), *given)]
         written = [slot.channel for task in tasks for slot in task.slots]
         arrived = [e for e in names if assumptions.is_barrier(e) and _has_arrivals(held[e])]
         return Tip(
@@ -142,44 +144,19 @@ class Tips(Struct, frozen=True):
         rows, cipher = self.reply.writes.get((header.ns_key, of_id or "")), self.scope.codec.cipher
         if not rows:
             return []
-        with Reading(read_reply.address_of(self.thread, header), "the pending writes"):
+        with Reading(address_of(self.thread, header), "the pending writes"):
             return [(row.group_id, pending_writes.unseal(row.data, cipher)) for row in rows]
 
-    async def _values(self, header: Header, links: list[tuple[int, Link]]) -> list[Value]:
-        """Those that are stored whole came with the tips. Others take one more read."""
-        with suppress(DamagedDataError):
-            return _rebuilt(self.reply, header, links)
-        return await fetch_values(self.scope, self.thread, header, links)
 
-
-async def _fetch(
-    scope: Scope, statement: str, threads: Sequence[Thread], conditions: tuple[object, object]
-) -> list[Tips]:
-    rows: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
+async def read(scope: Scope, threads: Sequence[Thread], *, of_all_branches: bool) -> list[Tips]:
+    """In one statement. `read_tips.sql` says which they are."""
+    request = {"of_all_branches": of_all_branches, "sends": pending_writes.channel_mask([TASKS])}
     keys = [thread.key for thread in threads]
-    for key, row, header, body, *lists in await scope.database.fetch(statement, *conditions, keys):
-        own = rows[key.hex]
-        own += (row, b""), (header, body)
-        for listed in filter(None, lists):
-            own += [(info, bytes.fromhex(data)) for info, data in _decode_rows(listed)]
-    cipher = scope.codec.cipher
-    return [Tips(scope, ReadReply(e, rows[e.key], cipher)) for e in threads if e.key in rows]
-
-
-async def fetch_values(
-    scope: Scope, thread: Thread, header: Header, links: list[tuple[int, Link]]
-) -> list[Value]:
-    """Each link comes with its group. An error names the header."""
-    reply = await read_reply.read_blobs(scope.database, scope.codec.cipher, thread, links)
-    return _rebuilt(reply, header, links)
-
-
-def _rebuilt(reply: ReadReply, header: Header, links: list[tuple[int, Link]]) -> list[Value]:
-    if not links:
-        return []
-    address = read_reply.address_of(reply.thread, header)
-    reply.rebuild((group_id, link, address, "the waiting work") for group_id, link in links)
-    return [value for each in links if (value := reply.hold(*each).value)]
+    rows: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
+    for key, info, data in await scope.database.fetch("tips_of_threads", keys, as_json(request)):
+        rows[key].append((info, data))
+    replies = (ReadReply(thread, rows[thread.key], scope.codec.cipher) for thread in threads)
+    return [Tips(scope, reply) for reply in replies if reply.headers]
 
 
 def nodes_of_sends(codec: Codec, sends: Value) -> list[str]:
