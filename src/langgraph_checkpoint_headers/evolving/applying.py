@@ -169,10 +169,10 @@ class Evolution:
         task_keys = {short_key(a.encode()): short_key(b.encode()) for a, b in new_ids if a != b}
         for statement, changed in (
             ("update_metadata_of_headers", searchable(renaming.metadata)),
-            ("move_tasks", task_keys),
-            ("move_headers", namespaces),
-            ("move_writes", namespaces),
-            ("move_transcripts", namespaces),
+            ("rename_tasks", task_keys),
+            ("rename_namespaces_of_headers", namespaces),
+            ("rename_namespaces_of_writes", namespaces),
+            ("rename_namespaces_of_transcripts", namespaces),
         ):
             if changed:
                 await locked.fetch(statement, as_json(changed))

@@ -16,21 +16,21 @@ SELECT thread_key FROM {schema}.threads WHERE {is_chosen} AND thread_key = ANY (
 SELECT key, info, data
 FROM unnest($1::text[]) key, {schema}.read(key::uuid, 'tips', 0, NULL, $2::text::jsonb, {saver})
 
--- name: move_headers
+-- name: rename_namespaces_of_headers
 -- $3 maps the keys of namespaces to their new keys and names.
 UPDATE {schema}.headers
 SET ns_key = ($3::text::jsonb->ns_key::text->>0)::bigint, namespace = $3::text::jsonb->ns_key::text->>1
 WHERE {of_thread} AND $3::text::jsonb ? ns_key::text
 
--- name: move_transcripts
+-- name: rename_namespaces_of_transcripts
 UPDATE {schema}.transcripts SET ns_key = ($3::text::jsonb->ns_key::text->>0)::bigint
 WHERE {of_thread} AND $3::text::jsonb ? ns_key::text
 
--- name: move_writes
+-- name: rename_namespaces_of_writes
 UPDATE {schema}.writes SET ns_key = ($3::text::jsonb->ns_key::text->>0)::bigint
 WHERE {of_thread} AND $3::text::jsonb ? ns_key::text
 
--- name: move_tasks
+-- name: rename_tasks
 -- $3 maps the keys of tasks to their new ones.
 UPDATE {schema}.writes SET task_key = ($3::text::jsonb->>task_key::text)::bigint
 WHERE {of_thread} AND $3::text::jsonb ? task_key::text
