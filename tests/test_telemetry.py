@@ -38,6 +38,13 @@ async def main():
         await grow(saver, 20, on("secret"))
         await asyncio.gather(*(saver.aget_tuple(on("secret")) for _ in range(3)))
         await listed(saver.alist(on("secret")))
+        store = saver.store()
+        await store.aput(("secret",), "secret", {"secret": "secret"})
+        await store.aget(("secret",), "secret")
+        await store.asearch(("secret",), filter={"secret": "secret"})
+        await store.alist_namespaces()
+        await store.adelete(("secret",), "secret")
+        await store.abatch([])
 
         async def deleting(state):
             await asyncio.sleep(0.1)
@@ -61,6 +68,7 @@ async def main():
 asyncio.run(main())
 with trace.get_tracer("app").start_as_current_span("request"):
     HeaderSaver(url, schema=schema).get_tuple(on("secret"))
+    HeaderSaver(url, schema=schema).store().get(("secret",), "secret")
 found = [json.loads(span.to_json()) for span in spans.get_finished_spans()]
 print(json.dumps([found, json.loads(reader.get_metrics_data().to_json())]))
 """
@@ -72,10 +80,14 @@ def test_spans_and_metrics_tell_what_happened_and_hold_no_state(url, schema):
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, url, schema], cwd=ROOT)
     assert b"secret" not in output
     spans, data = json.loads(output)
-    *ours, sync_call, request = spans
-    assert sync_call["parent_id"] == request["context"]["span_id"]
+    *ours, sync_call, sync_get, request = spans
+    assert sync_get["name"] == "checkpoint_headers.store.get"
+    assert sync_call["parent_id"] == sync_get["parent_id"] == request["context"]["span_id"]
     calls = {each["name"].removeprefix("checkpoint_headers.") for each in ours}
-    assert calls == {"put", "put_writes", "get_tuple", "list", "delete_thread"}
+    of_store = {
+        f"store.{name}" for name in ("put", "get", "search", "list_namespaces", "delete", "batch")
+    }
+    assert calls == {"put", "put_writes", "get_tuple", "list", "delete_thread"} | of_store
     failed = [each for each in ours if each["status"]["status_code"] == "ERROR"]
     assert {each["attributes"]["error.type"] for each in failed} == {"ThreadConflictError"}
 

@@ -34,7 +34,7 @@ def _timer(name: str, description: str) -> metrics.Histogram:
     )
 
 
-_durations = _timer("call.duration", "How long each call of a saver took.")
+_durations = _timer("call.duration", "How long each call of a saver or its store took.")
 connection_waits = _timer("connection.wait", "How long a call waited while the pool was in use.")
 bytes_given = _counter("bytes.given", "By", "The serialized size of what was put and written.")
 bytes_stored = _counter("bytes.stored", "By", "What was stored for it, without rows' overhead.")
@@ -69,49 +69,44 @@ def trace_calls(cls: type[T]) -> type[T]:
     return cls
 
 
-def _names(method: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    call = method.__name__.removeprefix("a")
-    return f"checkpoint_headers.{call}", {"call": call}
+class Call:
+    """A block that is a span and has a duration."""
+
+    __slots__ = ("_began", "_name", "_span")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._span = _tracer.start_span(f"checkpoint_headers.{self._name}")
+        self._began = perf_counter()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        attributes = {"call": self._name}
+        if isinstance(error, Exception):
+            # With its type alone: its text may name a thread, a channel or a class.
+            self._span.set_status(trace.StatusCode.ERROR)
+            self._span.set_attributes(error_type(error))
+            attributes |= error_type(error)
+        _durations.record(perf_counter() - self._began, attributes)
+        self._span.end()
 
 
 def _traced(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
-    span_name, usual = _names(method)
+    name = method.__name__.removeprefix("a")
 
     @functools.wraps(method)
     async def call(*args: Any, **kwargs: Any) -> T:
-        span, attributes, began = _tracer.start_span(span_name), usual, perf_counter()
-        try:
+        with Call(name):
             return await method(*args, **kwargs)
-        except Exception as error:
-            attributes = usual | _mark_failed(span, error)
-            raise
-        finally:
-            _durations.record(perf_counter() - began, attributes)
-            span.end()
 
     return call
 
 
 def _traced_iterator(method: Callable[..., AsyncIterator[T]]) -> Callable[..., AsyncIterator[T]]:
-    span_name, usual = _names(method)
-
     async def iterate(items: AsyncIterator[T]) -> AsyncIterator[T]:
-        span, attributes, began = _tracer.start_span(span_name), usual, perf_counter()
-        try:
+        with Call(method.__name__.removeprefix("a")):
             async for item in items:
                 yield item
-        except Exception as error:
-            attributes = usual | _mark_failed(span, error)
-            raise
-        finally:
-            _durations.record(perf_counter() - began, attributes)
-            span.end()
 
     return functools.wraps(method)(lambda *args, **kwargs: iterate(method(*args, **kwargs)))
-
-
-def _mark_failed(span: trace.Span, error: Exception) -> dict[str, str]:
-    """With its type alone: its text may name a thread, a channel or a class."""
-    span.set_status(trace.StatusCode.ERROR)
-    span.set_attributes(error_type(error))
-    return error_type(error)

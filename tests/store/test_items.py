@@ -3,9 +3,10 @@
 import asyncio
 import math
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
-from enum import StrEnum
+from enum import Enum, StrEnum
+from uuid import UUID
 
 import pytest
 from langgraph.store.base import GetOp, InvalidNamespaceError, PutOp, SearchOp
@@ -18,6 +19,7 @@ from langgraph_checkpoint_headers import (
     InputTypeError,
     InvalidInputError,
     SchemaError,
+    UsageError,
 )
 from langgraph_checkpoint_headers.store import rows
 from tests.support.memories import encrypting, keys
@@ -27,6 +29,10 @@ HERE = ("users", "u1")
 
 class Stage(StrEnum):
     PAID = "paid"
+
+
+class Colour(Enum):
+    RED = "red"
 
 
 def nested(depth):
@@ -51,6 +57,53 @@ async def test_dates_and_other_objects_can_be_filtered_on(store):
     assert keys(await store.asearch(HERE, filter={"text": {"$gte": "2026-01-02"}})) == ["2"]
     assert keys(await store.asearch(HERE, filter={"moment": {"$lt": moment}})) == ["1"]
     assert keys(await store.asearch(HERE, filter={"stage": "paid", "price": 2.5})) == ["objects"]
+
+
+async def test_objects_and_bounds_match_text_as_in_the_official_store(store, old_url):
+    moment = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    first = {"id": str(UUID(int=1)), "colour": "red", "day": "2026-03-01", "name": "Olga"}
+    first |= {"at": moment.isoformat(), "ids": [str(UUID(int=1))], "$schema": "v1"}
+    second = {"id": str(UUID(int=2)), "colour": "blue", "day": "2025-12-31", "name": "Ada"}
+    filters = [
+        {"id": UUID(int=1)},
+        {"ids": [UUID(int=1)]},
+        {"colour": Colour.RED},
+        {"day": date(2026, 3, 1)},
+        {"at": moment},
+        {"day": {"$gte": "2026"}},
+        {"day": {"$gt": date(2026, 1, 1), "$lt": "2027"}},
+        {"name": {"$gt": "Nan"}},
+        {"$schema": "v1"},
+    ]
+    async with AsyncPostgresStore.from_conn_string(old_url) as official:
+        await official.setup()
+        for each in (official, store):
+            await each.abatch([PutOp(HERE, "first", first), PutOp(HERE, "second", second)])
+            for filter in filters:
+                assert keys(await each.asearch(HERE, filter=filter)) == ["first"], filter
+    assert keys(await store.asearch(HERE, filter={"id": {"$ne": UUID(int=1)}})) == ["second"]
+
+
+async def test_texts_that_spell_numbers_compare_as_numbers(store):
+    await store.abatch([PutOp(HERE, repr(n), {"n": n}) for n in (2, 10, "3", "11")])
+    assert keys(await store.asearch(HERE, filter={"n": {"$gt": "9"}})) == ["'11'", "10"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("get", (HERE, "k")),
+        ("put", (HERE, "k", {})),
+        ("delete", (HERE, "k")),
+        ("search", (HERE,)),
+        ("list_namespaces", ()),
+        ("batch", ([],)),
+    ],
+)
+async def test_a_sync_call_on_the_event_loop_names_its_async_twin(store, name, arguments):
+    with pytest.raises(UsageError, match=f"`a{name}`"):
+        getattr(store, name)(*arguments)
+    await asyncio.to_thread(getattr(store, name), *arguments)
 
 
 async def test_a_value_comes_back_as_the_serializer_gives_it(store, other):
@@ -182,6 +235,11 @@ async def test_the_largest_item_fits_beside_the_longest_tenant(saver):
         (PutOp(HERE, "k", {}, ttl=math.nan), InvalidInputError, "ttl"),
         (PutOp(HERE, "\ud800", {}), InvalidInputError, "Unicode"),
         (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
+        (PutOp((), "k", {}), InvalidNamespaceError, "first label"),
+        (PutOp(("langgraph", "a"), "k", {}), InvalidNamespaceError, "langgraph"),
+        (SearchOp(HERE, {"$or": [{"n": 1}]}), InvalidInputError, r"'\$or' at its top"),
+        (SearchOp(HERE, {"n": 1, "$and": []}), InvalidInputError, r"'\$and' at its top"),
+        (SearchOp(HERE, {"$not": {"n": 1}}), InvalidInputError, r"'\$not' at its top"),
         (PutOp("users", "k", {}), InputTypeError, "tuple"),
         (SearchOp(HERE, {"n": {"$in": [1]}}), InvalidInputError, r"no operator '\$in'"),
         (SearchOp(HERE, nested(101)), InvalidInputError, "100 levels"),

@@ -38,7 +38,7 @@ def scalar(dice):
 def condition(dice):
     if dice.random() < 0.4:
         return scalar(dice)
-    numbers = [1, 9, 9.5, "2", 1e20, float("inf")]
+    numbers = [1, 9, 9.5, 2, 1e20, float("inf")]
     chosen = dice.sample(OPERATORS, dice.randint(1, 2))
     return {name: dice.choice(SCALARS if name in OPERATORS[:2] else numbers) for name in chosen}
 

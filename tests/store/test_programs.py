@@ -95,5 +95,5 @@ def test_a_sync_store_serves_any_thread_and_loop(url, schema, pgvector):
 async def test_a_sync_call_works_in_a_thread_and_not_on_the_loop(store):
     await asyncio.to_thread(store.put, HERE, "k", {"n": 1})
     assert (await store.aget(HERE, "k")).value == {"n": 1}
-    with pytest.raises(UsageError, match="abatch"):
+    with pytest.raises(UsageError, match="aget"):
         store.get(HERE, "k")

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from langgraph.store.base import Op, Result
 
+from .. import telemetry
 from ..store.base import BaseHeaderStore
-from ..store.batch import Batch
+from ..store.batch import Batch, name_of_call
 from .sync_bridge import blocking, from_any_loop
 
 
@@ -14,6 +15,12 @@ class AsyncHeaderStore(BaseHeaderStore):
 
     setup = BaseHeaderStore._set_up
     batch = blocking(BaseHeaderStore.abatch)
+    # These would work through `batch`, but its error on the event loop would name `abatch`.
+    get = blocking(BaseHeaderStore.aget)
+    put = blocking(BaseHeaderStore.aput)
+    delete = blocking(BaseHeaderStore.adelete)
+    search = blocking(BaseHeaderStore.asearch)
+    list_namespaces = blocking(BaseHeaderStore.alist_namespaces)
 
 
 class HeaderStore(BaseHeaderStore):
@@ -25,7 +32,9 @@ class HeaderStore(BaseHeaderStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As `abatch`. The model's sync methods embed, on the caller's thread."""
-        batch = Batch(self.scope, self._index, ops)
-        if self.embeddings and batch.has_texts:
-            batch.embed(self.embeddings)
-        return self._run_and_wait(batch)
+        ops = list(ops)
+        with telemetry.Call(name_of_call(ops)):
+            batch = Batch(self.scope, self._index, ops)
+            if self.embeddings and batch.has_texts:
+                batch.embed(self.embeddings)
+            return self._run_and_wait(batch)

@@ -8,10 +8,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.base import BaseStore, Op, Result, TTLConfig, ensure_embeddings
 
+from .. import telemetry
 from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..migrations import upgrading
-from .batch import Batch
+from .batch import Batch, name_of_call
 from .vectors import Index
 
 
@@ -56,10 +57,12 @@ class BaseHeaderStore(BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """Run operations. Reads see the store as it was before, and puts are stored all or none."""
-        batch = Batch(self.scope, self._index, ops)
-        if self.embeddings and batch.has_texts:
-            await batch.aembed(self.embeddings)  # No connection is held meanwhile.
-        return await self._run(batch)
+        ops = list(ops)
+        with telemetry.Call(name_of_call(ops)):
+            batch = Batch(self.scope, self._index, ops)
+            if self.embeddings and batch.has_texts:
+                await batch.aembed(self.embeddings)  # No connection is held meanwhile.
+            return await self._run(batch)
 
     async def _run(self, batch: Batch) -> list[Result]:
         return await batch.run()

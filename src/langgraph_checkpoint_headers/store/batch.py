@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import (
     GetOp,
+    InvalidNamespaceError,
     Item,
     ListNamespacesOp,
     Op,
@@ -27,6 +28,8 @@ from .rows import Change, Name
 from .search import Listing, Search
 from .vectors import Index
 
+_READS = {GetOp: "store.get", SearchOp: "store.search", ListNamespacesOp: "store.list_namespaces"}
+
 
 class Batch:
     """All that can be refused is refused here, before a call joins those of other callers."""
@@ -43,6 +46,7 @@ class Batch:
             validate_op_namespace(op)
             self._results.append(None)
             if isinstance(op, PutOp):
+                _check_writable(op)
                 puts[Name.of(op.namespace, op.key)] = op
             elif isinstance(op, GetOp):
                 name = Name.of(op.namespace, op.key)
@@ -120,6 +124,23 @@ class Batch:
 
     async def _refresh(self, names: list[Name]) -> None:
         await together.send(self._scope, self._scope.database.sql("refresh_memories"), names)
+
+
+def _check_writable(op: PutOp) -> None:
+    """As LangGraph's `put` does. What an import brought to such a namespace can be deleted."""
+    if op.value is not None and (not op.namespace or op.namespace[0] == "langgraph"):
+        raise InvalidNamespaceError(
+            f'A namespace needs a first label, other than "langgraph". Got: {op.namespace!r}'
+        )
+
+
+def name_of_call(ops: Sequence[Op]) -> str:
+    """The store's method that makes these operations, for telemetry."""
+    if len(ops) != 1:
+        return "store.batch"
+    if isinstance(ops[0], PutOp):
+        return "store.delete" if ops[0].value is None else "store.put"
+    return _READS.get(type(ops[0]), "store.batch")
 
 
 async def write(scope: Scope, changes: Sequence[Change]) -> None:

@@ -9,8 +9,9 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -26,6 +27,8 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$lte": operator.le,
 }
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS)
+# Any other name at the top of a filter is a field's, such as `$schema`.
+_NO_FIELDS = ("$or", "$and", "$not", "$nor", *_OPERATORS)
 _MAY_BE_NUMBERS = (str, int, float, Decimal)
 _SCALARS = {str, int, float, bool}
 # No value of these types equals a string or a number, so they need no term.
@@ -38,7 +41,12 @@ def check(filter: object) -> None:
     """Refuse a mistaken filter whether or not any item would meet the mistake."""
     if not isinstance(filter, Mapping):
         raise InputTypeError('filter must be a dict, such as {"topic": "food"}.')
-    for wanted in filter.values():
+    for name, wanted in filter.items():
+        if name in _NO_FIELDS:
+            raise InvalidInputError(
+                f"A filter cannot have {name!r} at its top. It names fields, which must all match: "
+                '{"topic": "food", "stars": {"$gt": 3}}. For alternatives, search once for each.'
+            )
         _check_wanted(wanted)
 
 
@@ -66,7 +74,24 @@ def _fits(found: Any, wanted: Any) -> bool:
     if isinstance(wanted, list | tuple):
         is_as_long = isinstance(found, list | tuple) and len(found) == len(wanted)
         return is_as_long and all(map(_fits, found, wanted))
-    return bool(found == wanted)
+    return _is_equal(found, wanted)
+
+
+def _is_equal(found: Any, wanted: Any) -> bool:
+    return bool(found == wanted or (type(wanted) not in _SCALARS and found == _as_json(wanted)))
+
+
+def _as_json(wanted: Any) -> Any:
+    """What a field holds if this object was stored as JSON, as for the official store."""
+    if isinstance(wanted, Enum):
+        return _as_json(wanted.value)
+    if isinstance(wanted, UUID):
+        return str(wanted)
+    if isinstance(wanted, date | time):
+        return wanted.isoformat()
+    if isinstance(wanted, dict):
+        return {name: _as_json(each) for name, each in wanted.items()}
+    return list(map(_as_json, wanted)) if isinstance(wanted, list | tuple) else wanted
 
 
 def _has_operators(wanted: dict[Any, Any]) -> bool:
@@ -75,9 +100,16 @@ def _has_operators(wanted: dict[Any, Any]) -> bool:
 
 def _compare(found: Any, name: str, operand: Any) -> bool:
     if name not in _ORDERINGS:
-        return bool(found == operand) == (name == "$eq")
-    if (number := _as_number(operand)) is not None:
-        found, operand = _as_number(found), number
+        return _is_equal(found, operand) == (name == "$eq")
+    if isinstance(found, _MAY_BE_NUMBERS):
+        operand = _as_json(operand)
+    number, bound = _as_number(found), _as_number(operand)
+    if isinstance(found, str) and isinstance(operand, str):
+        # "2026" is also the start of a date, and "Nan" is a name.
+        if number is not None and bound is not None and math.isfinite(number + bound):
+            found, operand = number, bound
+    elif bound is not None:
+        found, operand = number, bound
     try:
         return bool(_ORDERINGS[name](found, operand))
     except TypeError:  # What cannot be compared is neither greater nor less.
@@ -128,7 +160,11 @@ def _conditions(filter: Mapping[str, Any], parent: str) -> Iterator[str]:
         for test, operand in wanted.items() if isinstance(wanted, dict) else [("$eq", wanted)]:
             if test == "$eq" and type(operand) in _SCALARS:
                 yield f'$."{path}" == {_term(operand)!r}'
-            elif test in _ORDERINGS and _as_number(operand) is not None:
+            elif (
+                test in _ORDERINGS
+                and not isinstance(operand, str)
+                and _as_number(operand) is not None
+            ):
                 # Never strictly, since the infinities share their terms with the largest floats.
                 yield f'$."{path}" {">=" if "g" in test else "<="} {_term(operand)!r}'
 
