@@ -133,6 +133,41 @@ async def test_a_large_namespace_is_searched_through_the_index(
     assert await sql.fetchval(scans) > 0
 
 
+@pytest.mark.single_server
+@pytest.mark.parametrize(
+    ("given", "used"), [(None, ("100", "10")), (5, ("100", "10")), (400, ("400",) * 2)]
+)
+async def test_an_operators_wider_search_is_not_narrowed(open_saver, indexed, given, used):
+    names = "hnsw.ef_search", "ivfflat.probes"
+
+    async def widen(transaction):
+        await transaction.fetch("widen_index_search")
+        return await transaction.fetch_sql(
+            "SELECT current_setting($1), current_setting($2)", *names
+        )
+
+    async with open_saver(server_settings=given and dict.fromkeys(names, str(given))) as saver:
+        for _ in range(2):  # A setting that was made for one transaction is empty in the next.
+            assert tuple(*await saver.scope.database.transact(widen)) == used
+
+
+@pytest.mark.single_server
+async def test_setup_works_where_the_extension_is_there_and_may_not_be_created(url, pgvector):
+    async with own_database(url) as own, AsyncHeaderSaver.from_conn_string(own) as saver:
+        for sql in (
+            "CREATE EXTENSION vector",
+            "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql "
+            "AS $$ BEGIN RAISE 'only an administrator may'; END $$",
+            "CREATE EVENT TRIGGER refuse ON ddl_command_start "
+            "WHEN TAG IN ('CREATE EXTENSION') EXECUTE FUNCTION refuse()",
+        ):
+            await saver.scope.database.fetch_sql(sql)
+        store = saver.store(index=INDEX)
+        await store.setup()
+        await store.aput(HERE, "k", {"text": "t"})
+        assert (await store.asearch(HERE, query="t"))[0].score == pytest.approx(1)
+
+
 async def test_a_change_of_dimensions_is_refused_with_a_way_out(indexed, other, sql):
     await indexed.aput(HERE, "k", {"text": "t"})
     longer = other.store(index={"dims": 9, "embed": lambda texts: [[1] * 9 for _ in texts]})

@@ -96,10 +96,14 @@ FROM (
 ORDER BY distance
 
 -- name: widen_index_search
--- From 0.8, pgvector can go on past its first candidates, in an order that pages can rely on.
-SELECT set_config('hnsw.ef_search', '100', true), set_config('ivfflat.probes', '10', true), (
+-- pgvector's defaults find too few of the nearest, but an operator's higher setting stands. From
+-- 0.8, pgvector can go on past its first candidates, in an order that pages can rely on.
+SELECT set_config(
+    name, greatest(lowest, nullif(current_setting(name, true), '')::integer)::text, true
+), (
     SELECT set_config('hnsw.iterative_scan', 'strict_order', true) FROM pg_catalog.pg_extension
     WHERE extname = 'vector' AND extversion !~ '^0\.[0-7]\.')
+FROM (VALUES ('hnsw.ef_search', 100), ('ivfflat.probes', 10)) setting(name, lowest)
 
 -- name: has_more_vectors
 SELECT FROM {schema}.memory_vectors WHERE {in_prefix}
@@ -132,7 +136,12 @@ SELECT cardinality(embedding) FROM {schema}.memory_vectors
 WHERE cardinality(embedding) <> $1::integer LIMIT 1
 
 -- name: add_pgvector
-CREATE EXTENSION IF NOT EXISTS vector
+-- A managed server may refuse the statement to most roles, even with IF NOT EXISTS.
+DO $$ BEGIN
+    IF NOT EXISTS (SELECT 1 FROM pg_catalog.pg_extension WHERE extname = 'vector') THEN
+        CREATE EXTENSION IF NOT EXISTS vector;
+    END IF;
+END $$
 
 -- name: fix_vector_length
 ALTER TABLE {schema}.memory_vectors
