@@ -98,6 +98,11 @@ async def by_saver(text):
         "PGSSLROOTCERT=system; " + AT,
         AT + "sslrootcert=system sslcert={home}/client.crt sslkey={home}/client.key",
         AT + "sslrootcert=system ssl_max_protocol_version=TLSv1.2",
+        "PGSSLCERT=/absent.crt; " + AT,
+        "PGSSLCERT=/absent.crt; PGSSLKEY=/absent.key; " + AT + "sslmode=require",
+        "PGSSLCERT=/absent.crt; " + AT + "sslmode=verify-full sslrootcert={home}/localhost.crt",
+        "PGSSLCERT=/absent.crt; " + AT + "sslrootcert=system",
+        "PGSSLCERT={home}/client.crt; PGSSLKEY={home}/client.key; " + AT + "sslcert=/absent.crt",
         "PGCHANNELBINDING=require; " + AT,
         "postgresql://localhost:{port}/second?sslmode=require&channel_binding=require",
         "SSL_CERT_FILE=/dev/null; "
@@ -121,6 +126,17 @@ async def test_saver_arrives_where_and_as_libpq_does(prepare, case):
         (AT + "sslrootcert=system sslmode=require", "sslrootcert"),
         ("host=127.0.0.1 port={port} sslrootcert=system", "certificate"),
         ("host=localhost hostaddr=127.0.0.1,127.0.0.1 port={port}", "hostaddr"),
+        ("PGSSLCERT=/absent.crt; " + AT + "sslmode=verify-ca", "sslrootcert"),
+        ("PGSSLCERT=/absent.crt; " + AT + "sslmode=requier", "sslmode"),
+        (
+            "PGSSLCERT=/absent.crt; " + AT + "sslmode=require sslrootcert={home}/client.crt",
+            "certificate",
+        ),
+        (
+            "PGSSLCERT=/absent.crt; host=127.0.0.1 port={port} sslmode=verify-full "
+            "sslrootcert={home}/localhost.crt",
+            "certificate",
+        ),
         ("PGGSSENCMODE=require; " + AT, "gssencmode"),
         ("PGREQUIREAUTH=md5; " + AT, "require_auth"),
         ("PGREQUIREPEER=absent; host={home} port={port}", "requirepeer"),

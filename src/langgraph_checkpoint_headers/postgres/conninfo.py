@@ -86,6 +86,7 @@ _IGNORED = (
     "sslcompression",
     "statement_cache_size",
 )
+_OPTIONAL_TLS = ("allow", "prefer")
 _MALFORMED = (
     "The connection string is neither a URL (postgresql://user:password@host:5432/database) nor "
     "key=value pairs. In a URL's password, write / as %2F, ? as %3F, @ as %40 and % as %25."
@@ -98,6 +99,8 @@ class Target(Struct, frozen=True):
     socket_options: dict[str, int]
     timeout: float | None
     shuffles_hosts: bool
+    may_skip_tls: bool
+    """Whether to try again without the TLS context in `arguments`, which asyncpg insists on."""
 
     def __repr__(self) -> str:
         return f"Target({self.hosts})"  # The arguments hold the password.
@@ -136,7 +139,9 @@ class Target(Struct, frozen=True):
             "database": options.pop("dbname", None),
             "dsn": "postgresql://?" + urlencode(options),
         } | tls
-        return cls(hosts, arguments, {"SO_KEEPALIVE": 1} | socket_options, timeout, shuffles_hosts)
+        may_skip_tls = bool(tls) and options.get("sslmode", "prefer") in _OPTIONAL_TLS
+        socket_options = {"SO_KEEPALIVE": 1} | socket_options
+        return cls(hosts, arguments, socket_options, timeout, shuffles_hosts, may_skip_tls)
 
 
 def _with_defaults(given: dict[str, str]) -> dict[str, str]:
@@ -204,27 +209,64 @@ def _tls_arguments(options: dict[str, str]) -> dict[str, Any]:
         del options["sslrootcert"]
         if options.setdefault("sslmode", "verify-full") != "verify-full":
             raise InvalidInputError("sslrootcert=system needs sslmode=verify-full.")
+    if options.get("sslmode") == "disable":
+        return {}
+    # To libpq, a client certificate that does not exist is none. People name one on purpose, so
+    # that it does not look in a home directory which it may not read.
+    lacks_certificate = bool(options.get("sslcert")) and _is_missing(options["sslcert"])
+    if lacks_certificate:
+        del options["sslcert"]
+        options.pop("sslkey", None)
     for name in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
         # asyncpg's error would pass for a server that is down, and be retried.
-        is_used = options.get(name) and options.get("sslmode") != "disable"
-        if is_used and not Path(options[name]).is_file():
+        if options.get(name) and not Path(options[name]).is_file():
             raise InvalidInputError(f"{name} names no certificate or key: {options[name]!r}.")
+    if not (uses_system_roots or lacks_certificate):
+        return {}
     try:
-        return {"ssl": _system_context(options)} if uses_system_roots else {}
+        return {"ssl": _context(options, uses_system_roots, lacks_certificate)}
     except (OSError, KeyError) as error:
         raise InvalidInputError(f"The ssl options cannot be used: {error!r}.") from None
 
 
-def _system_context(options: dict[str, str]) -> ssl.SSLContext:
-    """asyncpg knows no `sslrootcert=system`, and applies no other option to a given context."""
+def _is_missing(path: str) -> bool:
+    try:
+        Path(path).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError as error:
+        raise InvalidInputError(f"sslcert cannot be read: {error}.") from None
+    return False
+
+
+def _context(
+    options: dict[str, str], uses_system_roots: bool, lacks_certificate: bool
+) -> ssl.SSLContext:
+    """asyncpg can make neither of these contexts, and applies no option to one that it is given."""
 
     def file(name: str, default: str) -> str | None:
         path = _in_home(f".postgresql/{default}")
-        return options.get(name) or (path if Path(path).is_file() else None)
+        # Path's own method raises where the home directory may not be read.
+        return options.get(name) or (path if os.path.isfile(path) else None)  # noqa: PTH113
 
-    context = ssl.create_default_context()
+    mode = options.get("sslmode", "prefer")
+    if mode not in (*_OPTIONAL_TLS, "require", "verify-ca", "verify-full"):
+        raise InvalidInputError(f"sslmode cannot be {mode!r}.")
+    context = (
+        ssl.create_default_context()
+        if uses_system_roots
+        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
+    context.check_hostname = mode == "verify-full"
+    if not uses_system_roots:
+        if mode not in _OPTIONAL_TLS and (roots := file("sslrootcert", "root.crt")):
+            context.load_verify_locations(roots)
+        elif mode.startswith("verify"):
+            raise InvalidInputError(f"sslmode={mode} needs sslrootcert: a file, or `system`.")
+        else:
+            context.verify_mode = ssl.CERT_NONE
     context.set_alpn_protocols(["postgresql"])
-    if certificate := file("sslcert", "postgresql.crt"):
+    if not lacks_certificate and (certificate := file("sslcert", "postgresql.crt")):
         key = file("sslkey", "postgresql.key")
         context.load_cert_chain(certificate, key, lambda: options.get("sslpassword", ""))
     if revoked := file("sslcrl", "root.crl"):
