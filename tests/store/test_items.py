@@ -183,6 +183,8 @@ async def test_order_times_and_namespaces_are_the_official_stores(store, old_url
             ],
             [[item.namespace for item in await store.asearch(name)] for name in names],
             await store.alist_namespaces(),
+            await store.alist_namespaces(limit=None, offset=None),
+            [item.namespace for item in await store.asearch((), limit=None, offset=None)],
             await store.alist_namespaces(max_depth=1, offset=1, limit=4),
         )
 

@@ -7,7 +7,7 @@ more goes on alone. If too few of its first rows match, it reads on through a cu
 import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 from msgspec import Struct
@@ -29,6 +29,8 @@ _MOST_FROM_INDEX = 10_000
 _ROWS_PER_FETCH = 100
 # Seconds. A search of many items may be silent for longer than an agent's other calls.
 _ALLOWANCE = 120
+_NO_LIMIT = 2**62
+_Paged = TypeVar("_Paged", SearchOp, ListNamespacesOp)
 
 
 class _Asked(Struct, gc=False):
@@ -47,7 +49,7 @@ class Search:
     """The query's vector, once it is embedded."""
 
     def __init__(self, scope: Scope, index: Index | None, op: SearchOp) -> None:
-        _check_counts(limit=op.limit, offset=op.offset)
+        op = _with_page(op)
         self._filter: dict[str, Any] = {}
         if op.filter is not None:
             if isinstance(op.filter, dict):
@@ -173,7 +175,8 @@ class Listing:
     """A list of namespaces. A label `*` in a condition stands for any one label."""
 
     def __init__(self, scope: Scope, op: ListNamespacesOp) -> None:
-        _check_counts(limit=op.limit, offset=op.offset, max_depth=op.max_depth or 0)
+        op = _with_page(op)
+        _check_counts(max_depth=op.max_depth or 0)
         known: Namespace = ()
         patterns = []
         for match_type, path in op.match_conditions or ():
@@ -198,6 +201,14 @@ class Listing:
             self._statement, self._scope.tenant, *self._arguments, allowance=_ALLOWANCE
         )
         return [tuple(name.split(".")) if name else () for [name] in found]
+
+
+def _with_page(op: _Paged) -> _Paged:
+    """As in the official store, None is no limit, and no offset."""
+    if op.limit is None or op.offset is None:
+        op = op._replace(limit=_NO_LIMIT if op.limit is None else op.limit, offset=op.offset or 0)
+    _check_counts(limit=op.limit, offset=op.offset)
+    return op
 
 
 def _check_counts(**counts: object) -> None:
