@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+from contextlib import ExitStack
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
@@ -34,12 +35,14 @@ def main():
     parser.add_argument("--only", action="append", default=[], help="rows with this in the title")
     parser.add_argument("--repeats", type=int, help="of each chat in the section `turns`")
     parser.add_argument("--pgbouncer", help="the PgBouncer program, for the rows through it")
+    parser.add_argument("--postgres-url", help="a superuser's, in place of a throwaway server")
     given = parser.parse_args()
     if unknown := set(given.sections) - SECTIONS.keys():
         parser.error(f"there is no section {unknown.pop()!r}")
-    with throwaway_postgres() as server:
+    with ExitStack() as stack:
+        url = given.postgres_url or stack.enter_context(throwaway_postgres()).url
         for name in given.sections or SECTIONS:
-            bench = Bench(server.url, given.only, given.pgbouncer, given.repeats)
+            bench = Bench(url, given.only, given.pgbouncer, given.repeats)
             asyncio.run(SECTIONS[name](bench))
 
 
