@@ -29,13 +29,15 @@ class Pacer:
             await asyncio.sleep(0)
 
 
-def pages(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
-    """Runs of at most `most` items that together stay under `PAGE_BYTES`, or of one item."""
+def pages(
+    items: Iterable[T], size_of: Callable[[T], int], most: int, room: int = PAGE_BYTES
+) -> Iterator[list[T]]:
+    """Runs of at most `most` items that together stay under `room` bytes, or of one item."""
     page: list[T] = []
     size = 0
     for item in items:
         own = size_of(item)
-        if page and (size + own > PAGE_BYTES or len(page) == most):
+        if page and (size + own > room or len(page) == most):
             yield page
             page, size = [], 0
         page.append(item)

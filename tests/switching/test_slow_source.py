@@ -13,12 +13,12 @@ from tests.support.checkpoints import on, put, values
 @pytest.fixture
 def slow_reads(monkeypatch):
     """Scales the server's idle limit down, and makes the first read of a thread outlast it."""
-    sql, index, reads = database.Database.sql, Official.index, []
+    sql, contents, reads = database.Database.sql, Official.contents, []
 
-    async def slow_index(self, thread_id):
+    async def slow_contents(self, thread_id):
         await asyncio.sleep(0 if reads else 0.9)
         reads.append(thread_id)
-        return await index(self, thread_id)
+        return await contents(self, thread_id)
 
     def with_short_limit(self, name):
         text = sql(self, name)
@@ -27,7 +27,7 @@ def slow_reads(monkeypatch):
 
     monkeypatch.setattr(database, "_HEARTBEAT_SECONDS", 0.02)
     monkeypatch.setattr(database.Database, "sql", with_short_limit)
-    monkeypatch.setattr(Official, "index", slow_index)
+    monkeypatch.setattr(Official, "contents", slow_contents)
     return reads
 
 

@@ -13,6 +13,7 @@ from langgraph.types import Command
 from langgraph_checkpoint_headers import SchemaError
 from langgraph_checkpoint_headers.storage.planning import Planner
 from langgraph_checkpoint_headers.storage.values import Value
+from langgraph_checkpoint_headers.switching.official import Official
 from langgraph_checkpoint_headers.threads.locking import Locked
 from tests.support import graphs
 from tests.support.checkpoints import (
@@ -212,6 +213,54 @@ async def test_thread_pruned_in_the_source_meanwhile_is_read_again(
     monkeypatch.setattr(Locked, "write", prune_once)
     await bring_in()
     assert await everything(saver) == await everything(old)
+
+
+async def test_thread_pruned_while_its_group_is_copied_is_copied_again(
+    saver, old, bring_in, monkeypatch
+):
+    for name in "ab":
+        await turns(echo(old), 3, thread(name))
+    store = Locked.write
+
+    async def prune_once(*arguments):
+        monkeypatch.undo()
+        await store(*arguments)
+        await old.aprune(["a", "b"])
+
+    monkeypatch.setattr(Locked, "write", prune_once)
+    assert await bring_in() == {"a": 1, "b": 1}
+    assert await everything(saver, "a") == await everything(old, "a")
+
+
+async def test_short_threads_are_read_from_the_source_in_groups(old, other, bring_in, monkeypatch):
+    names = ['a "quoted", {odd} \\ id', "NULL", " é ", *map(str, range(27))]
+    for name in names:
+        await turns(echo(old), 1, thread(name))
+    queries, fetch = [], Official.fetch
+
+    def note(self, name, *arguments):
+        queries.append(name)
+        return fetch(self, name, *arguments)
+
+    monkeypatch.setattr(Official, "fetch", note)
+    assert min((await bring_in()).values()) > 0
+    await turns(echo(old), 1, thread("NULL"), 1)
+    assert [name for name, copied in (await bring_in()).items() if copied] == ["NULL"]
+    assert len(queries) < len(names)
+    for name in names:
+        assert await everything(other, name) == await everything(old, name)
+
+
+async def test_thread_at_fault_fails_alone_in_its_group(old, other, sql, bring_in):
+    for name in "abc":
+        await turns(echo(old), 1, thread(name))
+    await sql.execute(
+        """UPDATE checkpoints SET checkpoint = checkpoint || '{"channel_versions": 5}'
+           WHERE thread_id = 'b'"""
+    )
+    outcomes = await bring_in()
+    assert [type(outcomes[name]) for name in "abc"] == [int, str, int]
+    assert sorted([each.thread_id async for each in other.alist_threads()]) == ["a", "c"]
 
 
 async def test_killed_import_can_be_run_again_on_a_read_only_source(

@@ -15,7 +15,8 @@ from ..threads import rewrite
 from ..threads.locking import Locked
 from . import translation
 from .inventory import Inventory
-from .official import Official, SlotKey
+from .official import Official
+from .official_rows import SlotKey
 
 _CHECKPOINTS_PER_PAGE = 200
 _BlobKey = tuple[str, str, Any]
@@ -33,7 +34,7 @@ async def copy_out(locked: Locked, official: Official, held: Inventory) -> int:
         found = listing.load_all(locked.scope, locked.transaction, locked.thread, page)
         await _copy_checkpoints(locked, official, [each async for each in found], sent)
     if checkpoints:
-        stored = await official.index(locked.thread.id)
+        stored = (await official.contents(locked.thread.id)).index
         if any((header.namespace, header.id) not in stored for header in checkpoints):
             raise TransferError("It was pruned or deleted in the target while it was copied.")
     return len(checkpoints) + len(slots)

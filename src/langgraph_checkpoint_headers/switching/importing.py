@@ -22,14 +22,16 @@ from ..threads import rewrite
 from ..threads.locking import Locked
 from . import inventory, translation
 from .inventory import Inventory, digest
-from .official import CheckpointKey, Official, SlotKey, Stored, StoredWrite
+from .official import Official
+from .official_rows import CheckpointKey, SlotKey, Stored, StoredWrite
 
 _CALLS_PER_BATCH = 500
 _Digests = dict[str, int]
 
 
 class SourceChangedError(TransferError):
-    """The thread was pruned or deleted while it was being read."""
+    def __init__(self) -> None:
+        super().__init__("It was pruned or deleted in the source while it was copied.")
 
 
 class MetadataFilter(Struct):
@@ -69,9 +71,9 @@ async def copy_in(
     if batch:
         await locked.write(batch, cache)
 
-    still_there = await official.index(thread_id)
+    still_there = (await official.contents(thread_id)).index
     if not checkpoints.keys() <= still_there.keys() or len(copying.written) < len(slots):
-        raise SourceChangedError("It was pruned or deleted in the source while it was copied.")
+        raise SourceChangedError
     await locked.refresh()
     await _verify(locked, copying.digests, copying.written)
     return len(checkpoints) + len(slots)

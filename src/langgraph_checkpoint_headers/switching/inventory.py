@@ -14,7 +14,8 @@ from ..storage.values import Value
 from ..threads import rewrite
 from ..threads.locking import Locked
 from . import translation
-from .official import CheckpointKey, Indexed, Official, SlotKey
+from .official import Official
+from .official_rows import CheckpointKey, Indexed, SlotKey
 
 # Where one saver notes a delete or a prune that the other has yet to follow.
 REMINDERS = "__shadow__"
@@ -35,6 +36,7 @@ class Inventory(Struct, frozen=True):
     is_trimmed: bool
     is_copy: bool
     """Whether all that we hold came from the official saver."""
+    their_bytes: int
 
     @property
     def has_common_history(self) -> bool:
@@ -114,7 +116,8 @@ class Inventory(Struct, frozen=True):
 
 async def take(locked: Locked, official: Official) -> Inventory:
     thread_id = locked.thread.id
-    theirs, their_sizes = await official.index(thread_id), await official.write_sizes(thread_id)
+    there = await official.contents(thread_id)
+    theirs, their_sizes = there.index, there.write_sizes
     ours: dict[CheckpointKey, Header] = {}
     our_slots: dict[SlotKey, list[int]] = {}
     their_specials = {}
@@ -133,7 +136,16 @@ async def take(locked: Locked, official: Official) -> Inventory:
                 their_specials[write.key] = digest(next(redacted, value))
     is_trimmed = locked.row["trimmed_channels"] is not None
     is_copy = bool(locked.row["is_copy"] and (ours or our_slots))
-    return Inventory(ours, theirs, our_slots, their_sizes, their_specials, is_trimmed, is_copy)
+    return Inventory(
+        ours,
+        theirs,
+        our_slots,
+        their_sizes,
+        their_specials,
+        is_trimmed,
+        is_copy,
+        there.stored_bytes,
+    )
 
 
 async def slots_of(locked: Locked) -> AsyncIterator[tuple[SlotKey, Slot]]:

@@ -2,14 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Sequence,
+)
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from ..errors import SchemaError
 from ..paging import pages
@@ -19,56 +26,14 @@ from ..postgres.connection import open_pool
 from ..postgres.database import DEFAULT_DEADLINE, Database
 from ..postgres.statements import statement
 from ..storage.pending_writes import Slot
+from .official_rows import CheckpointKey, Contents, Indexed, SlotKey, Stored, StoredWrite
 
-CheckpointKey = tuple[str, str]
-"""A namespace and a checkpoint id."""
-SlotKey = tuple[str, str, str, int]
-"""A checkpoint's key, a task id and a slot."""
-TaggedBytes = tuple[str, bytes]
-"""A serializer's type tag, and the bytes of a value."""
 RunSql = Callable[..., Awaitable[Sequence[Any]]]
 
 _THREADS_PER_PAGE = 500
 _ROWS_PER_PAGE = 500
 # Seconds. Its tables can be far slower to read than ours.
 _ALLOWANCE = 600
-
-
-class Indexed(Struct, frozen=True, gc=False):
-    parent_id: str | None
-    ts: str | None
-    versions: str | None
-    size: int
-    is_first: bool
-    """Whether it began its namespace. The parent id does not tell: a prune clears it."""
-
-    @property
-    def moment(self) -> datetime | None:
-        """When it was made, by its worker's clock."""
-        try:
-            moment = datetime.fromisoformat(self.ts or "")
-        except ValueError:
-            return None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-class Stored(Struct, frozen=True):
-    key: CheckpointKey
-    parent_id: str | None
-    checkpoint: dict[str, Any]
-    metadata: dict[str, Any]
-    blobs: dict[str, TaggedBytes]
-
-
-class StoredWrite(Struct, frozen=True):
-    checkpoint: CheckpointKey
-    task_id: str
-    task_path: str
-    slot: Slot
-
-    @property
-    def key(self) -> SlotKey:
-        return *self.checkpoint, self.task_id, self.slot.index
 
 
 class Official:
@@ -131,14 +96,26 @@ class Official:
             for thread_id in page:
                 yield thread_id
 
-    async def index(self, thread_id: str) -> dict[CheckpointKey, Indexed]:
-        """By namespace, then from the smallest id to the greatest."""
-        found = await self.fetch("official_index", thread_id)
-        return {(ns, checkpoint_id): Indexed(*rest) for ns, checkpoint_id, *rest in found}
+    async def sizes(self, thread_ids: Iterable[str]) -> dict[str, int]:
+        return dict(map(tuple, await self.fetch("official_sizes", _as_array(thread_ids))))
 
-    async def write_sizes(self, thread_id: str) -> dict[SlotKey, int]:
-        found = await self.fetch("official_write_index", thread_id)
-        return {(ns, checkpoint, task, slot): size for ns, checkpoint, task, slot, size in found}
+    async def tenants(self, thread_ids: Iterable[str], key: str) -> dict[str, set[str]]:
+        """For each thread that has a checkpoint, the values that its metadata has for the key."""
+        found: dict[str, set[str]] = {}
+        for thread_id, name in await self.fetch("official_tenants", _as_array(thread_ids), key):
+            found.setdefault(thread_id, set()).update({name} - {None})
+        return found
+
+    async def read(self, thread_ids: Collection[str], *, with_values: bool) -> dict[str, Contents]:
+        """With one query. With values, the caller must know that they fit in memory."""
+        rows = defaultdict(list)
+        if thread_ids:
+            for row in await self.fetch("official_rows", _as_array(thread_ids), int(with_values)):
+                rows[row[0]].append(row)
+        return {thread_id: Contents(rows[thread_id], with_values) for thread_id in thread_ids}
+
+    async def contents(self, thread_id: str) -> Contents:
+        return (await self.read([thread_id], with_values=False))[thread_id]
 
     async def checkpoints(
         self, thread_id: str, wanted: dict[CheckpointKey, Indexed]
@@ -169,6 +146,41 @@ class Official:
                 StoredWrite((ns, checkpoint_id), task_id, task_path, Slot(*slot))
                 for ns, checkpoint_id, task_id, task_path, *slot in found
             ]
+
+
+class ReadAhead(Official):
+    """Answers from what was read of some threads, and queries only for values that it lacks."""
+
+    def __init__(self, official: Official, threads: dict[str, Contents]) -> None:
+        super().__init__(official.run)
+        self._threads = threads
+
+    async def contents(self, thread_id: str) -> Contents:
+        return self._threads[thread_id]
+
+    async def checkpoints(
+        self, thread_id: str, wanted: dict[CheckpointKey, Indexed]
+    ) -> AsyncIterator[list[Stored]]:
+        if held := self._threads[thread_id].checkpoints:
+            yield [held[key] for key in wanted]
+        else:
+            async for page in super().checkpoints(thread_id, wanted):
+                yield page
+
+    async def writes(
+        self, thread_id: str, sizes: dict[SlotKey, int]
+    ) -> AsyncIterator[list[StoredWrite]]:
+        if held := self._threads[thread_id].writes:
+            yield [held[key] for key in sizes]
+        else:
+            async for page in super().writes(thread_id, sizes):
+                yield page
+
+
+def _as_array(texts: Iterable[str]) -> str:
+    """As PostgreSQL spells one. Unlike JSON, it lets the planner see how many there are."""
+    quoted = (text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    return "{" + ",".join(f'"{text}"' for text in quoted) + "}"
 
 
 def is_async(saver: Any) -> bool:

@@ -14,7 +14,8 @@ from msgspec import Struct
 from ..calls.scope import Scope
 from ..keys import NO_TENANT, Thread
 from ..postgres.database import Queryable, Row
-from .official import CheckpointKey, Indexed, Official
+from .official import Official
+from .official_rows import CheckpointKey, Indexed
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 

@@ -13,7 +13,7 @@ from ..keys import Address, Thread, namespace_key
 from ..postgres.arguments import as_json
 from ..storage.pending_writes import Slot, TaskWrites
 from ..threads.locking import Locked
-from .inventory import REMINDERS
+from .inventory import REMINDERS, Inventory
 from .official import Official
 
 Action = Literal["delete", "prune"]
@@ -47,6 +47,11 @@ async def clear_ours(locked: Locked) -> None:
 async def theirs(official: Official, thread: Thread) -> list[str]:
     found = await official.fetch("official_reminders", thread.id, REMINDERS)
     return [each for [each] in found if _is_for(each, thread)]
+
+
+def theirs_in(held: Inventory, thread: Thread) -> list[str]:
+    """As `theirs`, with no query."""
+    return [each for ns, each, *_ in held.their_sizes if ns == REMINDERS and _is_for(each, thread)]
 
 
 async def await_another_tenant(official: Official, thread: Thread) -> bool:

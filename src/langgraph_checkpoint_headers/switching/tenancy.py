@@ -23,12 +23,6 @@ class UnknownTenantError(TransferError):
     """Nothing says whose the thread is, or it has been used by several tenants."""
 
 
-async def named_in(official: Official, thread_id: str, key: str) -> set[str] | None:
-    """The tenants that a thread's metadata names, or None if it has no checkpoint."""
-    found = await official.fetch("official_tenants", thread_id, key)
-    return {name for [name] in found if name is not None} if found else None
-
-
 async def may_use(
     official: Official,
     thread: Thread,
@@ -40,7 +34,7 @@ async def may_use(
         return True
     if callable(tenant_from):
         return str(tenant_from(thread.id)) == thread.tenant
-    names = await named_in(official, thread.id, tenant_from)
+    names = (await official.tenants([thread.id], tenant_from)).get(thread.id)
     if names is None:  # The id is free, unless its last tenant's delete is still under way.
         return not await reminders.await_another_tenant(official, thread)
     if names == {thread.tenant}:

@@ -1,11 +1,12 @@
-"""Import and export: every thread, each in a transaction of its own."""
+"""Import and export: every thread, each whole or not at all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field
 from msgspec.structs import replace
 
 from ..calls.scope import Scope
@@ -17,6 +18,8 @@ from ..errors import (
     TransferError,
 )
 from ..keys import NO_TENANT, Thread, check_tenant
+from ..limits import MIB
+from ..paging import pages
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
 from ..threads import locking
@@ -24,12 +27,17 @@ from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy
 from .importing import MetadataFilter
 from .inventory import Inventory
-from .official import Official
+from .official import Official, ReadAhead
 from .records import Fate
 
 _AT_ONCE = 3
 _ATTEMPTS = 3
 _COPIES_PER_PAGE = 500
+# A group's threads stay locked until all are copied, so it is kept small.
+_THREADS_PER_GROUP, _BYTES_PER_GROUP = 25, 4 * MIB
+_FATAL = DatabaseUnavailableError, SchemaError
+# All but the first are from rows that no saver wrote.
+_OF_ONE_THREAD = HeaderSaverError, DecodeError, ValueError, TypeError, LookupError, AttributeError
 GONE_THERE = (
     "It was in the official tables before, and may have been deleted there. If those were emptied, "
     "or this is another database, pass --restore-deleted."
@@ -53,6 +61,9 @@ class Outcome(Struct, frozen=True):
     error: str | None = None
 
 
+_Job = Callable[[], Coroutine[Any, Any, list[Outcome]]]
+
+
 class ImportOptions(Struct, frozen=True):
     """The options of `checkpoint-headers import`."""
 
@@ -74,28 +85,81 @@ async def import_threads(
             "outlive its tenant's delete. Pass --tenant-from KEY, --tenant NAME or --no-tenant."
         )
 
-    async def import_to_its_tenant(thread: Thread) -> Outcome:
-        tenant = await _tenant_of(scope, official, options, thread)
-        return await import_one(Thread.named(tenant, thread.id))
-
-    async def import_one(thread: Thread) -> Outcome:
-        work = partial(_import, replace(scope, tenant=thread.tenant), official, options, thread)
-        return await scope.database.transact(work, waits_on_others=True)
-
-    in_source = (scope.thread(thread_id) async for thread_id in official.thread_ids())
-    async for outcome in _each(in_source, import_to_its_tenant):
+    job = _Import(scope, official, options)
+    async for outcome in _in_parallel(job.of_source()):
         yield outcome
     tenant = scope.tenant if options.tenant_key is None else None
-    async for outcome in _each(_copies_not_in(official, scope, tenant), import_one):
+    async for outcome in _each(_copies_not_in(official, scope, tenant), job.alone):
         yield outcome
+
+
+class _Import(Struct, frozen=True):
+    scope: Scope
+    official: Official
+    options: ImportOptions
+
+    async def of_source(self) -> AsyncIterator[_Job]:
+        """Short threads go in groups, since a query for each would keep the source busy."""
+        official, key = self.official, self.options.tenant_key
+        async for page in official.thread_id_pages():
+            sizes = await official.sizes(page)
+            tenants = {} if key is None else await official.tenants(page, key)
+            for group in pages(sizes, sizes.__getitem__, _THREADS_PER_GROUP, _BYTES_PER_GROUP):
+                yield partial(self._group, {each: tenants.get(each, set()) for each in group})
+
+    async def alone(self, thread: Thread) -> Outcome:
+        async def work(transaction: Transaction) -> Outcome:
+            return await _import(await self._lock(transaction, thread), self.official, self.options)
+
+        return await self.scope.database.transact(work, waits_on_others=True)
+
+    async def _group(self, tenants: dict[str, set[str]]) -> list[Outcome]:
+        threads, failed = [], []
+        for thread_id, names in tenants.items():
+            thread = self.scope.thread(thread_id)
+            try:
+                tenant = await _tenant_of(self.scope, self.options, thread, names)
+                threads.append(Thread.named(tenant, thread_id))
+            except (TransferError, InvalidInputError) as error:
+                failed.append(Outcome(thread, "failed", error=str(error)))
+        if len(threads) > 1:
+            try:
+                work = partial(self._together, threads)
+                return failed + await self.scope.database.transact(work, waits_on_others=True)
+            except _FATAL:
+                raise
+            except _OF_ONE_THREAD:
+                pass  # One by one, the thread at fault fails alone.
+        return failed + [await _attempt(self.alone, thread) for thread in threads]
+
+    async def _together(self, threads: list[Thread], transaction: Transaction) -> list[Outcome]:
+        # The locks come first, or a thread that a shadow deletes after the read would come back.
+        # In key order, as a delete of many threads takes them.
+        locks = [await self._lock(transaction, t) for t in sorted(threads, key=lambda t: t.key)]
+        new = [each.thread.id for each in locks if not each.row["seq"]]
+        known = [each.thread.id for each in locks if each.row["seq"]]
+        official = self.official
+        read = await official.read(new, with_values=True)
+        read |= await official.read(known, with_values=False)
+        source = ReadAhead(official, read)
+        outcomes = [await _import(locked, source, self.options) for locked in locks]
+        copied = [each.thread.id for each in outcomes if each.copied]
+        for thread_id, now in (await official.read(copied, with_values=False)).items():
+            if not read[thread_id].index.keys() <= now.index.keys():
+                raise importing.SourceChangedError
+        return outcomes
+
+    async def _lock(self, transaction: Transaction, thread: Thread) -> Locked:
+        scope = replace(self.scope, tenant=thread.tenant)
+        return await locking.lock_or_create(scope, transaction, thread)
 
 
 def export_threads(
     scope: Scope, official: Official, *, restore_deleted: bool = False
 ) -> AsyncIterator[Outcome]:
     """Copy one tenant's threads, or those that have none."""
-    pages = locking.scan(scope.database, scope.tenant)
-    named = (locking.of_row(row) async for page in pages for row in page)
+    scan = locking.scan(scope.database, scope.tenant)
+    named = (locking.of_row(row) async for page in scan for row in page)
     return _each(named, partial(_export_one, scope, official, restore_deleted))
 
 
@@ -117,43 +181,48 @@ async def _export_one(
     return await scope.database.transact(work, waits_on_others=True)
 
 
-async def _each(
+def _each(
     named: AsyncIterator[Thread], copy: Callable[[Thread], Awaitable[Outcome]]
 ) -> AsyncIterator[Outcome]:
-    async def attempt(thread: Thread) -> Outcome:
-        for _ in range(_ATTEMPTS):
-            try:
-                return await copy(thread)
-            except (DatabaseUnavailableError, SchemaError):
-                raise
-            except (HeaderSaverError, ValueError, TypeError, LookupError, AttributeError) as error:
-                # The last four are from rows that no saver wrote.
-                failure = str(error) if isinstance(error, HeaderSaverError) else repr(error)
-                if not isinstance(error, importing.SourceChangedError):
-                    break
-        return Outcome(thread, "failed", error=failure)
+    async def job(thread: Thread) -> list[Outcome]:
+        return [await _attempt(copy, thread)]
 
-    running: set[asyncio.Task[Outcome]] = set()
+    return _in_parallel(partial(job, thread) async for thread in named)
+
+
+async def _attempt(copy: Callable[[Thread], Awaitable[Outcome]], thread: Thread) -> Outcome:
+    for _ in range(_ATTEMPTS):
+        try:
+            return await copy(thread)
+        except _FATAL:
+            raise
+        except _OF_ONE_THREAD as error:
+            failure = str(error) if isinstance(error, HeaderSaverError) else repr(error)
+            if not isinstance(error, importing.SourceChangedError):
+                break
+    return Outcome(thread, "failed", error=failure)
+
+
+async def _in_parallel(jobs: AsyncIterator[_Job]) -> AsyncIterator[Outcome]:
+    running: set[asyncio.Task[list[Outcome]]] = set()
     try:
-        async for thread in named:
-            running.add(asyncio.create_task(attempt(thread)))
+        async for job in jobs:
+            running.add(asyncio.create_task(job()))
             if len(running) == _AT_ONCE:
                 done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for outcome in await asyncio.gather(*done):
+                for outcome in chain(*await asyncio.gather(*done)):
                     yield outcome
-        for outcome in await asyncio.gather(*running):
+        for outcome in chain(*await asyncio.gather(*running)):
             yield outcome
     finally:
         for task in running:
             task.cancel()
 
 
-async def _tenant_of(
-    scope: Scope, official: Official, options: ImportOptions, thread: Thread
-) -> str:
+async def _tenant_of(scope: Scope, options: ImportOptions, thread: Thread, names: set[str]) -> str:
+    """`names` are those that the thread's metadata has."""
     if options.tenant_key is None:
         return scope.tenant
-    names = await tenancy.named_in(official, thread.id, options.tenant_key) or set()
     if not names:  # A shadow or an export may have known.
         database = scope.database
         for record in (await records.find(database, thread)).others:
@@ -181,14 +250,8 @@ async def _copies_not_in(
         after = page[-1]["thread_key"]
 
 
-async def _import(
-    scope: Scope,
-    official: Official,
-    options: ImportOptions,
-    thread: Thread,
-    transaction: Transaction,
-) -> Outcome:
-    locked = await locking.lock_or_create(scope, transaction, thread)
+async def _import(locked: Locked, official: Official, options: ImportOptions) -> Outcome:
+    thread, transaction = locked.thread, locked.transaction
     if await reminders.ours(locked):
         return Outcome(thread, "in both")  # The source still has what was removed here.
     held = await inventory.take(locked, official)
@@ -204,7 +267,7 @@ async def _import(
         return Outcome(thread, "deleted")
 
     # A shadow's reminder shows that the source removed it on purpose.
-    for_us = await reminders.theirs(official, thread) if not held.has_common_history else []
+    for_us = reminders.theirs_in(held, thread) if not held.has_common_history else []
     is_dropped = held.is_orphan and (bool(for_us) or options.orphans == "drop")
     if is_dropped:
         locked = await locking.empty(locked)
@@ -224,7 +287,7 @@ async def _import(
     if not held.ours:
         await tenancy.keep_one_copy(locked, official, found)
     copied = await importing.copy_in(locked, official, held, options.metadata_filter)
-    return await _finish(locked, official, held, copied, was_deleted=is_dropped)
+    return await _finish(locked, held, copied, held.their_bytes, was_deleted=is_dropped)
 
 
 async def _export(
@@ -253,17 +316,17 @@ async def _export(
     if held.are_unrelated:
         raise TransferError("Another thread of this id exists there. Delete one of them.")
     copied = await exporting.copy_out(locked, official, held)
-    return await _finish(locked, official, held, copied, was_deleted=is_sure)
+    their_bytes = (await official.contents(thread.id)).stored_bytes if copied else held.their_bytes
+    return await _finish(locked, held, copied, their_bytes, was_deleted=is_sure)
 
 
 async def _finish(
-    locked: Locked, official: Official, held: Inventory, copied: int, *, was_deleted: bool
+    locked: Locked, held: Inventory, copied: int, official_bytes: int, *, was_deleted: bool
 ) -> Outcome:
     usage = await locked.usage()
     if not usage["bytes"]:
         await locking.drop_if_empty(locked, usage)
         return Outcome(locked.thread, "deleted" if was_deleted else "nothing")
     await records.remember(locked.transaction, locked.thread, held.first_id)
-    [[official_bytes]] = await official.fetch("official_bytes", locked.thread.id)
     our_bytes = usage["bytes"] + usage["index_bytes"]
     return Outcome(locked.thread, "in both", copied, official_bytes, our_bytes)

@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde import jsonplus
 from ..errors import TransferError
 from ..storage import envelope
 from ..storage.values import MSGPACK, Codec, Value
-from .official import Stored, TaggedBytes
+from .official_rows import Stored, TaggedBytes
 
 _STOCK_TAGS = {"null", "bytes", "bytearray", "json", MSGPACK, "pickle"}
 _JS_SNAPSHOT = b'{"lc":2,"type":"delta_snapshot",'

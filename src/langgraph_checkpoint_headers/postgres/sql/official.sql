@@ -1,5 +1,5 @@
 -- Statements on the tables of langgraph-checkpoint-postgres. They run through asyncpg or psycopg,
--- so arguments are only text, integers and bytes. $1 is the thread id.
+-- so arguments are only text, integers and bytes. $1 is the thread id, or a page of them.
 
 -- name: official_threads
 SELECT thread_id FROM (
@@ -13,9 +13,21 @@ SELECT thread_id FROM (
 -- name: official_thread_count
 SELECT count(*) FROM (SELECT DISTINCT thread_id FROM checkpoints) threads
 
+-- name: official_in_page
+thread_id = ANY ($1::text::text[])
+
 -- name: official_tenants
 -- Null stands for the checkpoints that name none.
-SELECT DISTINCT nullif(metadata->>$2::text, '') FROM checkpoints WHERE thread_id = $1::text
+SELECT DISTINCT thread_id, nullif(metadata->>$2::text, '') FROM checkpoints WHERE {official_in_page}
+
+-- name: official_sizes
+-- About how many bytes it takes to fetch each thread.
+SELECT thread_id, coalesce(sum(size), 0)::bigint FROM (
+    SELECT thread_id, pg_column_size(checkpoint) + pg_column_size(metadata) AS size
+    FROM checkpoints WHERE {official_in_page}
+    UNION ALL SELECT thread_id, octet_length(blob) FROM checkpoint_blobs WHERE {official_in_page}
+    UNION ALL SELECT thread_id, octet_length(blob) FROM checkpoint_writes WHERE {official_in_page}
+) stored GROUP BY thread_id
 
 -- name: official_absent
 -- Those of the thread ids $1 of which it holds nothing.
@@ -26,43 +38,43 @@ WHERE NOT EXISTS (SELECT FROM checkpoints WHERE thread_id = id)
 -- name: official_columns
 SELECT attname::text FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass('checkpoint_writes')
 
--- name: official_bytes
-SELECT (
-    (SELECT coalesce(sum(pg_column_size(checkpoint) + pg_column_size(metadata)), 0)
-     FROM checkpoints WHERE thread_id = $1::text)
-    + (SELECT coalesce(sum(pg_column_size(blob)), 0) FROM checkpoint_blobs
-       WHERE thread_id = $1::text)
-    + (SELECT coalesce(sum(pg_column_size(blob)), 0) FROM checkpoint_writes
-       WHERE thread_id = $1::text)
-)::bigint
-
--- name: official_blob_of
--- The blobs of checkpoint `c`.
-jsonb_each_text(c.checkpoint->'channel_versions') v, LATERAL (
-    SELECT octet_length(blob) AS size FROM checkpoint_blobs
-    WHERE thread_id = $1::text AND checkpoint_ns = c.checkpoint_ns AND channel = v.key
-      AND version = v.value AND type <> 'empty'
-    LIMIT 1
-) b
-
--- name: official_index
-SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint->>'ts',
+-- name: official_rows
+-- All that these threads hold, in one snapshot, and if $2 is 1 with the values. Each row has its
+-- thread, table, namespace, name, size on disk and size in memory, and then what its table adds.
+SELECT thread_id, 'checkpoints', checkpoint_ns, checkpoint_id,
+       pg_column_size(checkpoint) + pg_column_size(metadata), pg_column_size(checkpoint),
+       (metadata->'step' = '-1')::integer, parent_checkpoint_id, checkpoint->>'ts',
        (checkpoint->'channel_versions')::text,
-       (pg_column_size(checkpoint) + (SELECT coalesce(sum(size), 0) FROM {official_blob_of}))::bigint,
-       coalesce(metadata->'step' = '-1', false)
-FROM checkpoints c WHERE thread_id = $1::text
-ORDER BY checkpoint_ns COLLATE "C", checkpoint_id COLLATE "C"
+       CASE WHEN $2::integer = 1 THEN '[' || checkpoint::text || ',' || metadata::text || ']' END,
+       NULL::bytea
+FROM checkpoints WHERE {official_in_page}
+UNION ALL
+SELECT thread_id, 'blobs', checkpoint_ns, channel, {official_blob_sizes}, NULL, version, type, NULL,
+       NULL, CASE WHEN $2::integer = 1 THEN blob END
+FROM checkpoint_blobs WHERE {official_in_page}
+UNION ALL
+SELECT thread_id, 'writes', checkpoint_ns, checkpoint_id, {official_blob_sizes}, idx, task_id,
+       task_path, channel, type, CASE WHEN $2::integer = 1 THEN blob END
+FROM checkpoint_writes WHERE {official_in_page}
 
--- name: official_write_index
-SELECT checkpoint_ns, checkpoint_id, task_id, idx, octet_length(blob)
-FROM checkpoint_writes WHERE thread_id = $1::text
-ORDER BY checkpoint_ns, checkpoint_id, task_id, idx
+-- name: official_blob_sizes
+coalesce(pg_column_size(blob), 0), coalesce(octet_length(blob), 0)
 
 -- name: official_checkpoints
 -- One statement, so that a prune cannot take the blobs of a checkpoint that was read.
+-- The first LIMIT tells the planner how few are wanted. It would guess 100, and compile the plan.
 WITH wanted AS MATERIALIZED (
-    SELECT c.*, (SELECT json_object_agg(v.key, v.value) FROM {official_blob_of}) AS blobs
-    FROM jsonb_array_elements($2::text::jsonb) key, LATERAL (
+    SELECT c.*, (
+        SELECT json_object_agg(v.key, v.value)
+        FROM jsonb_each_text(c.checkpoint->'channel_versions') v, LATERAL (
+            SELECT FROM checkpoint_blobs
+            WHERE thread_id = $1::text AND checkpoint_ns = c.checkpoint_ns AND channel = v.key
+              AND version = v.value AND type <> 'empty'
+            LIMIT 1
+        ) b
+    ) AS blobs
+    FROM (SELECT jsonb_array_elements($2::text::jsonb) AS key
+          LIMIT jsonb_array_length($2::text::jsonb)) keys, LATERAL (
         SELECT * FROM checkpoints
         WHERE thread_id = $1::text AND checkpoint_ns = key->>0 AND checkpoint_id = key->>1
         LIMIT 1
