@@ -106,3 +106,15 @@ def test_no_repr_holds_the_password(url):
     with HeaderSaver.from_conn_string(url, password=urlsplit(url).password) as saver:
         shown = repr([saver, vars(saver), vars(saver._shared), vars(saver.scope.database)])
     assert urlsplit(url).password not in shown
+
+
+async def test_missing_client_certificate_allows_a_server_without_tls_unless_tls_is_required(
+    url, monkeypatch
+):
+    monkeypatch.setenv("PGSSLCERT", "/absent.crt")
+    async with AsyncHeaderSaver.from_conn_string(url) as saver:
+        assert await saver.scope.database.fetch_sql("SELECT 1")
+    monkeypatch.setenv("PGSSLMODE", "require")
+    with pytest.raises(HeaderSaverError, match="sslmode=prefer"):
+        async with AsyncHeaderSaver.from_conn_string(url):
+            pass

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import itertools
 import os
 import random
 import socket
@@ -88,13 +89,16 @@ class Connection(_Base):  # type: ignore[misc]
 
 async def connect(target: Target, **options: Any) -> Any:
     """Connect to the first host that fits. `options` are asyncpg's, and override the target's."""
-    options = {"timeout": target.timeout or _CONNECT_TIMEOUT} | target.arguments | options
+    defaults = {"timeout": target.timeout or _CONNECT_TIMEOUT} | target.arguments
     options |= {"connection_class": Connection, "statement_cache_size": 0}
     # Host by host, since asyncpg would spend the whole timeout on one that does not answer.
-    hosts = target.hosts
-    for host, port in random.sample(hosts, len(hosts)) if target.shuffles_hosts else hosts:
+    hosts = (
+        random.sample(target.hosts, len(target.hosts)) if target.shuffles_hosts else target.hosts
+    )
+    ways = [defaults, defaults | {"ssl": False}] if target.may_skip_tls else [defaults]
+    for (host, port), way in itertools.product(hosts, ways):
         try:
-            arguments: dict[str, Any] = {"host": host, "port": port} | options
+            arguments: dict[str, Any] = {"host": host, "port": port} | way | options
             connection: Any = await asyncpg.connect(**arguments)
         except (
             OSError,
