@@ -4,7 +4,20 @@ from contextlib import ExitStack
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 
-from . import agents, calls, commands, plot, product, resources, runs, scale, store, turns
+from . import (
+    agents,
+    calls,
+    commands,
+    flatness,
+    plot,
+    product,
+    resources,
+    runs,
+    scale,
+    store,
+    turns,
+    upgrade,
+)
 from .harness import Bench
 
 SECTIONS = {
@@ -21,6 +34,8 @@ SECTIONS = {
     "database": scale.database_size,
     "threads": scale.thread_listing,
     "tenfold": scale.tenfold,
+    "flat": flatness.ten_times,
+    "upgrade": upgrade.waits,
     "server": resources.server_cpu,
     "commands": commands.command_line,
     "shadow": commands.shadowing,

@@ -16,6 +16,7 @@ from langgraph_checkpoint_headers import (
     UsageError,
 )
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
+from langgraph_checkpoint_headers.postgres.database import Database
 from tests.support import graphs
 from tests.support.checkpoints import grow, id_of, ids, listed, on, pages, put, row_counts, values
 from tests.support.commands import ROOT
@@ -101,12 +102,13 @@ async def test_copy_whose_reply_is_lost_is_not_taken_for_an_existing_target(open
 
 async def test_half_open_sockets_end_in_a_retry(open_saver, proxy):
     async with open_saver(proxy.url, retry_deadline=3, min_size=5) as saver:
-        for turn, call in enumerate((lambda: saver.aprune(["t"]), lambda: values(saver, on()))):
+        calls = lambda: saver.aprune(["t"]), lambda: values(saver, on()), saver.acount_threads
+        for turn, call in enumerate(calls):
             await turns(echo(saver), 1, start=turn)
             proxy.go_silent()
             assert await call()
         proxy.go_silent()
-        assert (await turns(echo(saver), 1, start=2))["log"] == log_of(3)
+        assert (await turns(echo(saver), 1, start=3))["log"] == log_of(4)
 
 
 @pytest.mark.parametrize("is_silent", [False, True], ids=["refusing", "silent"])
@@ -279,3 +281,36 @@ async def test_attempt_that_runs_out_of_time_does_not_hide_why_the_first_failed(
     monkeypatch.setattr(database, "_attempt", fail)
     with pytest.raises(DatabaseUnavailableError, match=r"shut for the night.*TimeoutError"):
         await saver.aget_tuple(on())
+
+
+LISTINGS = {
+    "threads": lambda saver: listed(saver.alist_threads(filter={"a": 1}, with_interrupts=True)),
+    "count": lambda saver: saver.acount_threads(),
+    "tenants": lambda saver: listed(saver.alist_tenants()),
+    "checkpoints": lambda saver: listed(saver.alist_headers(None)),
+}
+
+
+@pytest.mark.single_server
+@pytest.mark.parametrize("listing", LISTINGS)
+@pytest.mark.parametrize("ends", [True, False], ids=["and ends", "and is given up"])
+async def test_listing_that_is_slow_is_no_outage(
+    open_saver, sql, caplog, monkeypatch, listing, ends
+):
+    monkeypatch.setattr(f"{Database.__module__}._LONG_STATEMENT_DEADLINES", 100 if ends else 1)
+    async with open_saver(retry_deadline=1.2, max_size=1, min_size=1) as saver:
+        await put(saver.for_tenant("acme"), on(), {})
+        await put(saver, on(), {}, {"a": 1})
+        backend = await saver.scope.database.fetch_sql("SELECT pg_backend_pid()")
+        async with sql.transaction():
+            await sql.execute("LOCK threads")
+            slow = asyncio.create_task(LISTINGS[listing](saver))
+            # A lone statement would be given up after a third of the deadline.
+            await asyncio.wait([slow], timeout=0.6 if ends else None)
+        if ends:
+            assert await slow
+        else:
+            with pytest.raises(DatabaseUnavailableError, match="listing"):
+                await slow
+        assert await saver.scope.database.fetch_sql("SELECT pg_backend_pid()") == backend
+    assert "Retrying" not in caplog.text

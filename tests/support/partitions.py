@@ -16,7 +16,9 @@ async def only_partition_began(saver, days_ago):
     await partitions.create(database, key)
     await database.fetch("close_partitions", as_texts(others))
     for other in others:
-        await partitions.evacuate(saver.scope, other)
-        while not await partitions.drop(database, other):
-            await partitions.evacuate(saver.scope, other)
+        is_gone = False
+        while not is_gone:
+            _, unmoved = await partitions.evacuate(saver.scope, other)
+            assert not unmoved
+            is_gone = await partitions.drop(database, other)
     return key

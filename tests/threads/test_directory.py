@@ -6,6 +6,7 @@ from langgraph.types import Command
 from msgspec.structs import replace
 
 from langgraph_checkpoint_headers import InvalidInputError
+from langgraph_checkpoint_headers.threads import directory
 from langgraph_checkpoint_headers.threads.directory import STATUSES
 from tests.support import graphs
 from tests.support.checkpoints import age, listed, on, put
@@ -137,3 +138,17 @@ async def test_count_agrees_with_the_list_and_any_excluded_label_hides_a_thread(
         assert await saver.acount_threads(**options) == len(expected)
     with pytest.raises(TypeError, match="exclude"):
         await saver.acount_threads(exclude="archived")
+
+
+@pytest.mark.parametrize("limit", [1, 2, 5, None])
+async def test_filter_finds_the_latest_of_few_or_many_however_old(saver, sql, monkeypatch, limit):
+    monkeypatch.setattr(directory, "_WINDOW_GROWTH", 2)
+    monkeypatch.setattr(directory, "_THREADS_PER_PAGE", 3)
+    users = ["rare", *["busy"] * 24, *["quiet"] * 14, "rare"]
+    for number, user in enumerate(users):
+        await put(saver, on(number), {}, {"user": user})
+        await age(sql, [str(number)], number)
+    for user in ("rare", "busy", "quiet", "nobody"):
+        found = await listed(saver.alist_threads(filter={"user": user}, limit=limit))
+        expected = [str(number) for number, each in enumerate(users) if each == user]
+        assert [each.thread_id for each in found] == expected[:limit]

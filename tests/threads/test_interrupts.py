@@ -4,9 +4,11 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import DecodingError
+from langgraph_checkpoint_headers.threads import interrupts
 from tests.support import graphs
 from tests.support.checkpoints import encrypting, listed, pages
 from tests.support.graphs import DURABILITIES, echo, play, thread, turns
+from tests.support.partitions import only_partition_began
 from tests.support.proxy import proxy_to
 
 
@@ -98,3 +100,15 @@ async def test_question_of_a_functional_task_comes_once(saver, other, durability
         await graph.ainvoke({}, thread(name), durability=durability)
         [question] = (await graph.aget_state(thread(name))).interrupts
         assert (await inbox(other))[name] == (question,)
+
+
+async def test_question_is_found_though_its_thread_moves_after_it_was_listed(saver, monkeypatch):
+    await turns(graphs.asking(saver), 1)
+    waiting = interrupts.waiting
+
+    async def move_first(*arguments):
+        await only_partition_began(saver, days_ago=90)
+        return await waiting(*arguments)
+
+    monkeypatch.setattr(interrupts, "waiting", move_first)
+    assert len((await saver.aget_thread("t", with_interrupts=True)).interrupts) == 1
