@@ -21,6 +21,7 @@ def _read_texts() -> dict[str, str]:
     for path in FOLDER.glob("*.sql"):
         _, *parts = _HEADING.split(path.read_text(encoding="utf-8"))
         for name, text in zip(parts[::2], parts[1::2], strict=True):
+            assert name not in texts, f"{path.name} defines the statement {name} a second time."
             texts[name] = re.sub(r"^\s*--.*\n", "", text, flags=re.MULTILINE).strip()
     return texts
 
