@@ -150,6 +150,20 @@ async def test_worker_is_added_and_shards_rebalanced_under_running_agents(saver,
         assert len([each async for each in saver.alist_headers(thread(name))]) == 3 * count
 
 
+async def test_deadlock_that_a_worker_reports_with_no_code_is_retried(saver):
+    attempts = []
+
+    async def work(transaction):
+        attempts.append(transaction)
+        if len(attempts) == 1:
+            await transaction.execute(
+                "DO $$ BEGIN RAISE 'deadlock detected' USING ERRCODE = 'XX000'; END $$"
+            )
+
+    await saver.scope.database.transact(work)
+    assert len(attempts) == 2
+
+
 LATER_REVISION = """
 from langgraph_checkpoint_headers.migrations.environment import execute
 

@@ -18,8 +18,9 @@ COUNTS = ("counts",)
 
 
 class Worker:
-    def __init__(self, saver, name):
+    def __init__(self, saver, name, width):
         self.saver, self.store, self.name = saver, saver.store(), name
+        self.width = timedelta(seconds=int(width))
         self.done = Counter()
         self.is_stopping = False
         self._progress = asyncio.Condition()
@@ -39,9 +40,8 @@ class Worker:
         await self.saver.aprune(list(SHARED_THREADS), keep=4)
 
     async def maintain(self, number):
-        """With partitions so narrow, threads are moved and partitions dropped all the time."""
-        second = timedelta(seconds=1)
-        await self.saver.amaintain(ttl=second, partition_width=2 * second)
+        report = await self.saver.amaintain(ttl=timedelta(seconds=1), partition_width=self.width)
+        assert not getattr(report, "unmoved", None)  # Before 0003, that was raised.
 
     async def remember(self, number):
         namespace = ("notes", self.name)
@@ -73,10 +73,10 @@ class Worker:
 
 
 @asynccontextmanager
-async def working(url, schema, name):
+async def working(url, schema, name, width):
     async with AsyncHeaderSaver.from_conn_string(url, schema=schema) as saver:
         await saver.setup()
-        worker = Worker(saver, name)
+        worker = Worker(saver, name, width)
         await worker.converse(0)
         worker.done["converse"] += 1
         for shared in SHARED_THREADS:
@@ -88,12 +88,12 @@ async def working(url, schema, name):
             worker.is_stopping = True
 
 
-async def main(url, schema, name):
+async def main(url, schema, name, width):
     lines = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(lines), sys.stdin
     )
-    async with working(url, schema, name) as worker:
+    async with working(url, schema, name, width) as worker:
         async for line in lines:
             if line == b"set up\n":  # As a worker does that has just been restarted.
                 await worker.saver.setup()

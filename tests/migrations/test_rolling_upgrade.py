@@ -36,8 +36,8 @@ class ReleasedWorker:
 
 
 @asynccontextmanager
-async def released_worker(url, schema, name):
-    with released.start(rolling_worker.__file__, url, schema, name, revision=LAST) as process:
+async def released_worker(*arguments):
+    with released.start(rolling_worker.__file__, *arguments, revision=LAST) as process:
         try:
             yield ReleasedWorker(process)
         finally:
@@ -49,11 +49,13 @@ async def test_last_release_works_through_the_upgrade_beside_this_one_and_after_
 ):
     schema = empty_schema
     released.command(url, schema, "upgrade", revision=LAST)
+    width = 2  # In seconds, so that threads are moved and partitions dropped all the time.
     if pytestconfig.getoption("--citus-url"):
         released.command(url, schema, "distribute", revision=LAST)
+        width = 7 * 86_400  # There the release of 0002 can fail a prune while it makes a partition.
     async with (
         AsyncHeaderSaver.from_conn_string(url, schema=schema) as saver,
-        released_worker(url, schema, "old") as old,
+        released_worker(url, schema, "old", width) as old,
     ):
         await old.do_everything_again()
         async with long_reader(url, schema) as reader:
@@ -64,13 +66,13 @@ async def test_last_release_works_through_the_upgrade_beside_this_one_and_after_
         assert await upgrade == LAST
         await old.do_everything_again()
 
-        async with working(url, schema, "new") as new:
+        async with working(url, schema, "new", width) as new:
             await asyncio.gather(old.do_everything_again(), new.do_everything_again())
         count = new.done["converse"] + await old.stop()
 
         # The package goes back, and the schema stays.
         assert REVISION in released.command(url, schema, "upgrade", revision=LAST)
-        async with released_worker(url, schema, "rolled back") as rolled_back:
+        async with released_worker(url, schema, "rolled back", width) as rolled_back:
             await rolled_back.do_everything_again()
             count += await rolled_back.stop()
 

@@ -92,8 +92,10 @@ def is_contention(error: BaseException) -> bool:
     vanished_partition = isinstance(error, asyncpg.CheckViolationError) and (
         getattr(error, "constraint_name", None) is None
     )
-    # This is how Citus reports a lock timeout on a worker.
-    on_worker = isinstance(error, asyncpg.InternalServerError) and "as essential" in str(error)
+    # This is how Citus reports a lock timeout on a worker, and a deadlock there during a COPY.
+    on_worker = isinstance(error, asyncpg.InternalServerError) and (
+        "as essential" in str(error) or "deadlock detected" in str(error)
+    )
     return on_worker or vanished_partition or isinstance(error, _CONTENTION)
 
 
