@@ -1,7 +1,7 @@
 """One call of `batch`. Its reads see what was there before it, and its puts are stored together."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -28,6 +28,7 @@ from .rows import Change, Name
 from .search import Listing, Search
 from .vectors import Index
 
+_LOCK_ORDER = attrgetter("namespace", "key")
 _READS = {GetOp: "store.get", SearchOp: "store.search", ListNamespacesOp: "store.list_namespaces"}
 
 
@@ -99,9 +100,10 @@ class Batch:
     async def run(self) -> list[Result]:
         if self._index and self.has_texts:
             await self._index.check_set_up(self._scope.database)
-        found = await _all([read(*arguments) for _, read, arguments in self._reads])
-        for (place, _, _), result in zip(self._reads, found, strict=True):
-            self._results[place] = result
+        if self._reads:
+            found = await _all([read(*arguments) for _, read, arguments in self._reads])
+            for (place, _, _), result in zip(self._reads, found, strict=True):
+                self._results[place] = result
         if self._changes:
             await write(self._scope, self._changes)
         return self._results
@@ -143,12 +145,14 @@ def name_of_call(ops: Sequence[Op]) -> str:
     return _READS.get(type(ops[0]), "store.batch")
 
 
-async def write(scope: Scope, changes: Sequence[Change]) -> None:
+def write(scope: Scope, changes: Sequence[Change]) -> Awaitable[object]:
     """Store all or none."""
-    size = sum(len(change.value or b"") + sum(map(len, change.vectors)) for change in changes)
+    size = 0
+    for change in changes:
+        size += len(change.value or b"") + sum(map(len, change.vectors))
     check_size("A batch of memories", size, rows.MAX_BATCH_BYTES)
     sql = scope.database.sql("write_memories")
-    await together.send(scope, sql, changes, size, order=attrgetter("namespace", "key"))
+    return together.send(scope, sql, changes, size, order=_LOCK_ORDER)
 
 
 async def _all(calls: list[Any]) -> list[Any]:

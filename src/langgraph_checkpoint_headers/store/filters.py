@@ -127,21 +127,21 @@ def _as_number(given: object) -> float | None:
 def terms_of(value: dict[str, Any]) -> dict[str, float] | None:
     """None if there would be too many, or if an object may come back as something that has some."""
     terms: dict[str, float] = {}
+    return terms if _collect(terms, value, "") else None
 
-    def collect(fields: dict[Any, Any], parent: str) -> bool:
-        for name, found in fields.items():
-            if type(name) is not str:
-                return False
-            if type(found) in _SCALARS:
-                terms[_path(parent, name)] = _term(found)
-            elif type(found) is dict:
-                if not collect(found, _path(parent, name)):
-                    return False
-            elif not isinstance(found, _WITHOUT_TERM) or hasattr(found, "_asdict"):
-                return False
-        return len(terms) <= _MOST_TERMS
 
-    return terms if collect(value, "") else None
+def _collect(terms: dict[str, float], fields: dict[Any, Any], parent: str) -> bool:
+    for name, found in fields.items():
+        if type(name) is not str:
+            return False
+        if type(found) in _SCALARS:
+            terms[_path(parent, name)] = _term(found)
+        elif type(found) is dict:
+            if not _collect(terms, found, _path(parent, name)):
+                return False
+        elif not isinstance(found, _WITHOUT_TERM) or hasattr(found, "_asdict"):
+            return False
+    return len(terms) <= _MOST_TERMS
 
 
 def sieve_of(filter: Mapping[str, Any]) -> str | None:

@@ -26,6 +26,9 @@ MAX_TTL_MINUTES = 1_000 * 365 * 24 * 60
 Namespace = tuple[str, ...]
 Load = Callable[[Codec, Value], Any]
 _CONTAINERS = (dict, list, tuple)
+# To compress a smaller value would be a quarter of a put's work, and save little of its row.
+_WORTH_COMPRESSING = 256
+_encode = msgspec.msgpack.Encoder().encode
 _decode_tagged = msgspec.msgpack.Decoder(tuple[str, bytes]).decode
 
 
@@ -103,10 +106,16 @@ def change_of(codec: Codec, name: Name, value: object, ttl_minutes: float | None
     return Change(
         name.namespace,
         name.key,
-        envelope.seal(msgspec.msgpack.encode((dumped.tag, dumped.data)), codec.cipher),
+        _seal(_encode((dumped.tag, dumped.data)), codec),
         filters.terms_of(fields) if is_in_clear else None,
         None if ttl_minutes is None else ttl_minutes * 60,
     )
+
+
+def _seal(data: bytes, codec: Codec) -> bytes:
+    if len(data) < _WORTH_COMPRESSING and codec.cipher is None:
+        return envelope.add_checksum(_encode(envelope.Envelope(data, False, None)))
+    return envelope.seal(data, codec.cipher)
 
 
 def check_depth(what: str, container: Any, depth: int = 1) -> None:
