@@ -1,8 +1,6 @@
 """Single calls: reads, readers and removals."""
 
-from datetime import timedelta
 
-import asyncpg
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from tests.support.checkpoints import listed
@@ -156,33 +154,3 @@ async def removals(bench):
                 before, after = [await saver.aget_tuple(w.on(n)) for n in ("original", thread_id)]
                 assert after.checkpoint == before.checkpoint if strategy else after is None
             bench.timed_row(title, times)
-    if bench.wants(title := "Expire 10,000 idle threads"):
-        bench.timed_row(title, await _expiry(bench, 10_000))
-
-
-async def _expiry(bench, count):
-    async def expire(saver, thread_ids):
-        if isinstance(saver, AsyncHeaderSaver):
-            report = await saver.amaintain(ttl=timedelta(days=30))
-            assert (len(report.expired), len(report.dropped)) == (count, 1)
-        else:
-            await saver.aprune(thread_ids, strategy="delete")
-
-    times = {OURS: [], SINGLE: []}
-    for _ in range(3):
-        async with bench.database() as url, contenders(url) as savers:
-            savers = {name: savers[name] for name in times}
-            for saver in savers.values():
-                await w.chat(2)(saver, "original")
-            connection = await asyncpg.connect(url)
-            thread_ids = await seeding.idle_threads(connection, "original", count)
-            await connection.execute("VACUUM ANALYZE")
-            await connection.execute("CHECKPOINT")
-            await connection.close()
-
-            async def prepare(_, thread_ids=thread_ids):
-                return thread_ids
-
-            for name, [time] in (await race(savers, expire, 1, prepare=prepare)).items():
-                times[name].append(time)
-    return times

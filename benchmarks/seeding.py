@@ -8,7 +8,6 @@ from langgraph_checkpoint_headers.postgres.tables import PARTITIONED
 
 _OFFICIAL = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _OURS = ("threads", "headers", "blobs", "writes")
-_LONG_AGO = "now() - interval '70 days'"
 
 
 async def copy_thread(url, saver, source, target):
@@ -70,12 +69,3 @@ async def add_partitions(connection, keys):
             )
         await connection.execute("SELECT checkpoint_headers.specialize_functions($1)", key)
         await connection.execute("INSERT INTO checkpoint_headers.partitions VALUES ($1, true)", key)
-
-
-async def idle_threads(connection, source, count):
-    """In both savers. Ours are in an old partition of their own."""
-    names = [f"idle-{number}" for number in range(count)]
-    await copy_official(connection, source, names)
-    await add_partitions(connection, [1])
-    await copy_ours(connection, source, names, partition_key="1", **last_active(_LONG_AGO))
-    return names
