@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field
 from langgraph_checkpoint_headers import HeaderSaver, InputTypeError, Misfit
 from tests.evolving.shop import Order, chain, new_shop, shop, state_with
 from tests.support import graphs, shapes
-from tests.support.checkpoints import listed, pages
+from tests.support.checkpoints import listed, on, pages, put
 from tests.support.graphs import DURABILITIES, extend, said, thread
 
 Plain = state_with(cart=list)
@@ -81,6 +81,11 @@ async def test_waiting_send_is_named_once_however_it_is_stored(saver, other, siz
     await build("work").ainvoke({"cart": [pages(size)]}, thread())
     assert await misfits(other, build("work")) == []
     assert await misfits(other, build("labour")) == [("node", "work")]
+
+
+async def test_send_that_langgraph_js_stored_is_named(saver):
+    await put(saver, on(), {"__pregel_tasks": [{"node": "work", "args": {}}]})
+    assert await misfits(saver, chain(Plain, node=idle)) == [("node", "work")]
 
 
 async def test_what_a_finished_task_of_a_waiting_step_wrote_counts(saver):

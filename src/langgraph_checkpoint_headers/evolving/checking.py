@@ -11,6 +11,7 @@ from .. import telemetry
 from ..calls.read_reply import Reading, address_of
 from ..calls.scope import Scope
 from ..checkpoints import delta_history, listing, transcripts
+from ..checkpoints.get import Loaded
 from ..conventions import looks_like_call
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
@@ -161,17 +162,26 @@ class _Inspector(Codec):
 async def _unfit_classes(scope: Scope, thread: Thread, wanted: list[Header]) -> set[str]:
     inspector = _Inspector(scope.codec)
     async for loaded in listing.load_all(scope, scope.database, thread, wanted):
-        header, values = loaded.header, list(loaded.values.values())
+        header, values = loaded.header, await values_in(scope, loaded, {})
         address = address_of(thread, header)
-        values += [slot.value for task in loaded.reply.calls(address) for slot in task.slots]
-        for pointer in [value.pointer for value in values if value.pointer]:
-            entries, _ = await transcripts.read_values(scope, address, _TranscriptRef(*pointer))
-            values += [value for _, _, value in entries]
         with Reading(address, "the state"):
             for value in values:
                 inspector.load(value)
-        if deltas := headers.channels_from_parent(
-            *headers.decode_body(header.body), header.manifest
-        ):
+        fields, metadata = headers.decode_body(header.body)
+        if deltas := headers.channels_from_parent(fields, metadata, header.manifest):
             await delta_history.walk(replace(scope, codec=inspector), address, deltas)
     return inspector.unfit
+
+
+async def values_in(
+    scope: Scope, loaded: Loaded, read_up_to: dict[tuple[int, str], int]
+) -> list[Value]:
+    """A checkpoint's values and pending writes, and its transcripts unless they have been read."""
+    address, values = address_of(loaded.reply.thread, loaded.header), [*loaded.values.values()]
+    values += [slot.value for task in loaded.reply.calls(address) for slot in task.slots]
+    for name, head in [value.pointer for value in values if value.pointer]:
+        if head > read_up_to.get((address.ns_key, name), 0):
+            read_up_to[address.ns_key, name] = head
+            entries, _ = await transcripts.read_values(scope, address, _TranscriptRef(name, head))
+            values += [value for _, _, value in entries]
+    return values

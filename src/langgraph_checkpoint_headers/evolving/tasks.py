@@ -71,9 +71,8 @@ class NewIds:
         return "|".join(parts)
 
     def of_writes(self, task: TaskWrites) -> TaskWrites:
-        task_id, path = self._rows.get(
-            (task.namespace, task.task_id), (task.task_id, task.task_path)
-        )
+        unchanged = task.task_id, task.task_path
+        task_id, path = self._rows.get((task.namespace, task.task_id), unchanged)
         namespace = self.namespace(task.namespace)
         return replace(task, namespace=namespace, task_id=task_id, task_path=path)
 

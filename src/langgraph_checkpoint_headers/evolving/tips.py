@@ -4,8 +4,10 @@ A tip is the last checkpoint of a branch. It names every node that has run on th
 key that has been written.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from langgraph.checkpoint.serde.types import TASKS
@@ -26,8 +28,8 @@ from ..threads import locking
 from . import assumptions
 from .assumptions import START
 
-# In one statement. A thread has a branch for every subgraph call that it has ever made.
-_MANY_THREADS, _FEW_THREADS = 200, 20
+# Read at once. A thread has a branch for every subgraph call that it has ever made.
+_MANY_THREADS, _FEW_THREADS = 400, 20
 
 
 class Chosen:
@@ -52,7 +54,10 @@ class Chosen:
     async def read(self, *, of_all_branches: bool) -> AsyncIterator["Tips"]:
         """Thread by thread. Those that hold nothing are passed over."""
         async for page in self._pages(_FEW_THREADS if of_all_branches else _MANY_THREADS):
-            for tips in await read(self.scope, page, of_all_branches=of_all_branches):
+            # The server does most of the work, so two of its processes share it.
+            halves = filter(None, (page[::2], page[1::2]))
+            reads = (read(self.scope, each, of_all_branches=of_all_branches) for each in halves)
+            for tips in chain(*await asyncio.gather(*reads)):
                 yield tips
 
     async def _pages(self, size: int) -> AsyncIterator[list[Thread]]:
@@ -164,8 +169,10 @@ def nodes_of_sends(codec: Codec, sends: Value) -> list[str]:
 
 
 def _as_send(send: Any) -> Send:
-    node, argument = send[:2] if isinstance(send, list) else (send.node, send.arg)
-    return Send(node, _keys_of(argument))
+    match send:
+        case [node, argument, *_] | {"node": node, "args": argument}:  # Or as LangGraph.js has it.
+            return Send(node, _keys_of(argument))
+    return Send(send.node, _keys_of(send.arg))
 
 
 def _keys_of(value: object) -> list[Any]:
