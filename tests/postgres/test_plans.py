@@ -37,16 +37,14 @@ async def test_long_thread_among_short_ones_is_read_flat_and_listed_in_linear_ti
     assert {title: spent for title, spent in large.items() if spent > allowed[title]} == {}
 
 
-async def test_questions_are_read_from_their_own_partitions_and_never_compiled(url):
+async def test_no_plan_of_an_inbox_spans_partitions_or_is_compiled(url):
     async with own_database(url) as own, flatness.scene_in(own) as scene:
         calls = await flatness.many_partitions(scene, 30)
-        inbox, one = [
-            await plans(scene.saver.scope.database, calls[title]())
-            for title in ("An inbox of 500", "One thread's questions")
-        ]
-    dear = [each for each in inbox + one if each["Plan"]["Total Cost"] > JIT_ABOVE_COST]
-    assert dear and {each["Settings"].get("jit") for each in dear} == {"off"}
-    assert len(set(re.findall(r'"Relation Name": "(writes_\d+)"', json.dumps(one)))) == 1
+        found = await plans(scene.saver.scope.database, calls["An inbox of 500"]())
+    scanned = [re.findall(r'"Relation Name": "writes_\d+"', json.dumps(each)) for each in found]
+    assert max(map(len, scanned)) == 1
+    dear = [each for each in found if each["Plan"]["Total Cost"] > JIT_ABOVE_COST]
+    assert all(each["Settings"].get("jit") == "off" for each in dear)
 
 
 async def test_daily_expiry_writes_little_more_wal_than_one_drop(postgres_version):

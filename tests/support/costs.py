@@ -5,6 +5,7 @@ import json
 _EXPLAIN = """
     LOAD 'auto_explain';
     SET auto_explain.log_level = notice; SET auto_explain.log_format = json;
+    SET auto_explain.log_nested_statements = on;
     SET auto_explain.log_settings = on; SET auto_explain.log_min_duration = 0"""
 _BUFFERS = """
     SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0))

@@ -1,12 +1,14 @@
+import asyncio
+
 import pytest
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import DecodingError
-from langgraph_checkpoint_headers.threads import interrupts
+from langgraph_checkpoint_headers.maintenance import partitions
 from tests.support import graphs
-from tests.support.checkpoints import encrypting, listed, pages
+from tests.support.checkpoints import encrypting, listed, pages, until
 from tests.support.graphs import DURABILITIES, echo, play, thread, turns
 from tests.support.partitions import only_partition_began
 from tests.support.proxy import proxy_to
@@ -102,13 +104,21 @@ async def test_question_of_a_functional_task_comes_once(saver, other, durability
         assert (await inbox(other))[name] == (question,)
 
 
-async def test_question_is_found_though_its_thread_moves_after_it_was_listed(saver, monkeypatch):
+@pytest.mark.single_server
+async def test_question_is_found_though_its_thread_moves_during_the_read(saver, other, sql):
+    old = await only_partition_began(saver, days_ago=90)
     await turns(graphs.asking(saver), 1)
-    waiting = interrupts.waiting
-
-    async def move_first(*arguments):
-        await only_partition_began(saver, days_ago=90)
-        return await waiting(*arguments)
-
-    monkeypatch.setattr(interrupts, "waiting", move_first)
-    assert len((await saver.aget_thread("t", with_interrupts=True)).interrupts) == 1
+    await saver.amaintain()
+    # The old partition's reader is made to wait, after the thread has been looked up.
+    await sql.execute(f"""
+        ALTER FUNCTION read_questions_{old} RENAME TO original;
+        CREATE FUNCTION read_questions_{old}(keys uuid[])
+        RETURNS TABLE (a uuid, b text, c bigint, d bytea, e text, f bytea) LANGUAGE sql
+        AS 'SELECT pg_advisory_xact_lock({old}); SELECT * FROM original(keys)'""")
+    async with sql.transaction():
+        await sql.execute(f"SELECT pg_advisory_xact_lock({old})")
+        reading = asyncio.create_task(inbox(saver))
+        waits = f"SELECT true FROM pg_locks WHERE objid = {old} AND NOT granted"
+        await until(lambda: sql.fetchval(waits))
+        assert await partitions.evacuate(other.scope, old) == (1, [])
+    assert len((await reading)["t"]) == 1

@@ -183,12 +183,9 @@ async def _summaries(
     waiting = {}
     if with_interrupts:
         # The holder of a claim, too, wants to know whether a question still waits.
-        asking = {
-            Thread(scope.tenant, row["thread_id"], row["thread_key"].hex): row["partition_key"]
-            for row in rows
-            if row["status"] in ("interrupted", "running")
-        }
-        waiting = await interrupts.waiting(scope, session, asking)
+        asking = (row for row in rows if row["status"] in ("interrupted", "running"))
+        threads = [Thread(scope.tenant, r["thread_id"], r["thread_key"].hex) for r in asking]
+        waiting = await interrupts.waiting(scope, session, threads)
     return [
         ThreadSummary(
             row["thread_id"],

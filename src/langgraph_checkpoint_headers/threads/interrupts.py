@@ -1,7 +1,7 @@
 """The questions that wait in many threads, read without any of their state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,36 +21,27 @@ from ..storage.pending_writes import TaskWrites
 _PART = "the interrupts"
 
 
-class _MovedError(Exception):
-    """A thread is no longer in the partition in which it was listed."""
-
-
 async def waiting(
-    scope: Scope, session: Queryable, threads: Mapping[Thread, int]
+    scope: Scope, session: Queryable, threads: Sequence[Thread]
 ) -> dict[str, tuple[Any, ...]]:
-    """By thread id. It takes one statement, and one more if some are stored as edits.
-
-    `threads` gives the partition in which each was last seen.
-    """
+    """By thread id. It takes one statement, and one more if some are stored as edits."""
     if not threads:
         return {}
-    with suppress(DamagedDataError, _MovedError):  # A prune may move the blobs between the two.
-        return await _waiting(scope, session, threads, min(threads.values()), max(threads.values()))
-    return await _waiting(scope, session, threads, None, None)
+    with suppress(DamagedDataError):  # A prune may have moved the blobs between the two.
+        return await _waiting(scope, session, threads)
+    return await _waiting(scope, session, threads)
 
 
 async def _waiting(
-    scope: Scope, session: Queryable, threads: Iterable[Thread], first: int | None, last: int | None
+    scope: Scope, session: Queryable, threads: Sequence[Thread]
 ) -> dict[str, tuple[Any, ...]]:
     codec = scope.codec
     by_key = {thread.key: thread for thread in threads}
     asked: dict[Address, list[tuple[int | None, TaskWrites]]] = defaultdict(list)
     requests: dict[str, dict[str, list[object]]] = defaultdict(lambda: {"places": []})
     blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
-    rows = await session.fetch("waiting_questions", [*by_key], first, last)
+    rows = await session.fetch("waiting_questions", [*by_key])
     for key, head_id, group_id, data, blob_info, blob in rows:
-        if data is None:
-            raise _MovedError
         address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
         with Reading(address, _PART):
             task = pending_writes.unseal(data, codec.cipher)

@@ -1,6 +1,6 @@
 -- name: summary_columns
 thread_key, thread_id, {shown_status} AS status, metadata::text, created_at,
-updated_at, pinned, partition_key
+updated_at, pinned
 
 -- name: is_listed
 -- Else the row holds no checkpoint yet.
@@ -42,7 +42,7 @@ ORDER BY thread_key LIMIT $7
 -- name: listed_thread
 -- Those that come after the thread $6, which was last active at $5, in the minute $7.
 SELECT thread_key, thread_id, status, claim, claimed_until, is_answered, metadata, created_at,
-       updated_at, active_minute, pinned, partition_key
+       updated_at, active_minute, pinned
 FROM {schema}.threads
 WHERE {is_not_excluded}
   AND ($5::timestamptz IS NULL
@@ -84,33 +84,8 @@ FROM (SELECT *, count(*) OVER () AS seen FROM (TABLE matching LIMIT $9) some_of_
       {latest_first} LIMIT $8) page
 {latest_first}
 
--- name: among_partitions
--- $2 to $3, or all. Each one that the planner cannot rule out takes time to plan, and a lock.
-($2::bigint IS NULL OR partition_key BETWEEN $2 AND $3::bigint)
-
 -- name: waiting_questions
--- For the threads $1, the pending writes of the latest checkpoint that hold an interrupt of a task
--- with no output. A subgraph's interrupts are also those of the task that called it.
--- A row that links to one blob, which is no edit, comes with it. A thread that has moved out of
--- those partitions gives a row with no data.
-SELECT t.thread_key, t.head_id, w.group_id, w.data, b.info, b.data
-FROM {schema}.threads t LEFT JOIN LATERAL (
-    SELECT seq, outcome, group_id, places, data,
-           bit_or(outcome) OVER (PARTITION BY task_key) AS outcomes
-    FROM {schema}.writes
-    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND {among_partitions}
-      AND ns_key = 0 AND checkpoint_id = t.head_id
-) w ON true LEFT JOIN LATERAL (
-    SELECT json_build_array('blob', group_id, chain, position, bases)::text AS info, data
-    FROM {schema}.blobs
-    WHERE thread_key = t.thread_key AND partition_key = t.partition_key AND {among_partitions}
-      AND group_id = w.group_id AND chain = w.places[1] AND position = 0 AND bases IS NULL
-      AND w.places[2:] = ARRAY[1]
-    OFFSET 0
-) b ON true
-WHERE t.thread_key = ANY ($1::text[]::uuid[])
-  AND (outcome & 2 = 2 AND outcomes & 1 = 0 OR NOT {among_partitions})
-ORDER BY w.seq
+SELECT * FROM {schema}.waiting_questions($1::text[]::uuid[])
 
 -- name: blobs_of_threads
 -- $1 maps the keys of threads to the requests for their blobs.
