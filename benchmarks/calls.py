@@ -1,7 +1,5 @@
 """Single calls: reads, readers and removals."""
 
-
-
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from tests.support.checkpoints import listed
 
