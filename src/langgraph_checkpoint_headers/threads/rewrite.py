@@ -118,7 +118,6 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
             start, size = payload.add(pending_writes.seal(task, locked.scope.codec.cipher))
             places = places_as_numbers(link.place for link in task.links) or None
             described[row.stamp] = {
-                "key": row.key,
                 "run_key": row.run_key,
                 "slots": len(task.slots),
                 "outcome": task.outcome,
@@ -129,7 +128,8 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
                 "size": size,
             }
             freed += row.size - (size if task.slots else 0)
-        await locked.fetch("replace_writes", as_json(described), payload.joined())
+        near = _near([row.key for row in page])
+        await locked.fetch("replace_writes", as_json(described), payload.joined(), *near)
     return freed
 
 
@@ -143,7 +143,6 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> int:
             manifest, body = headers.seal(header)
             start, size = payload.add(body)
             described[header.stamp] = {
-                "key": (header.ns_key, header.id),
                 "parent_id": header.parent_id,
                 "group_id": header.group_id,
                 "manifest": manifest,
@@ -151,12 +150,17 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> int:
                 "start": start,
                 "size": size,
             }
-        ns_keys = as_texts(header.ns_key for header in page)
+        near = _near([(header.ns_key, header.id) for header in page])
         [[old_bytes]] = await locked.fetch(
-            "replace_headers", as_json(described), payload.joined(), ns_keys
+            "replace_headers", as_json(described), payload.joined(), *near
         )
         freed += old_bytes - payload.size
     return freed
+
+
+def _near(keys: list[CheckpointKey]) -> tuple[list[str], list[str]]:
+    """The arguments of `near_given`."""
+    return as_texts({ns_key for ns_key, _ in keys}), [checkpoint_id for _, checkpoint_id in keys]
 
 
 class Regrouping:

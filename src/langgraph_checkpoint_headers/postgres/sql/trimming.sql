@@ -70,20 +70,27 @@ LATERAL (
 ) w
 ORDER BY place
 
+-- name: near_given
+-- In the namespaces $5, and within the range of the ids $6. Without this, each page of a rewrite
+-- would read the whole thread.
+{of_thread} AND ns_key = ANY ($5::text[]::bigint[])
+AND checkpoint_id BETWEEN (SELECT min(id COLLATE "C") FROM unnest($6::text[]) id)
+                      AND (SELECT max(id COLLATE "C") FROM unnest($6::text[]) id)
+
 -- name: replace_writes
 -- $3 maps each row's call id to its new columns, and $4 holds the bytes.
 WITH emptied AS (
-    DELETE FROM {schema}.writes WHERE {of_thread} AND $3::text::jsonb->call_id::text->>'slots' = '0'
+    DELETE FROM {schema}.writes WHERE {near_given} AND $3::text::jsonb->call_id::text->>'slots' = '0'
 )
 UPDATE {schema}.writes SET (run_key, slots, outcome, channel_mask, group_id, places, data) = (
     SELECT run_key, slots, outcome, channel_mask, group_id, places, substr($4::bytea, start, size)
     FROM jsonb_to_record($3::text::jsonb->call_id::text) AS given (
         run_key uuid, slots integer, outcome smallint, channel_mask bigint, group_id bigint,
         places integer[], start integer, size integer))
-WHERE {of_thread} AND $3::text::jsonb->call_id::text->>'slots' <> '0'
+WHERE {near_given} AND $3::text::jsonb->call_id::text->>'slots' <> '0'
 
 -- name: being_replaced
-{of_thread} AND ns_key = ANY ($5::text[]::bigint[]) AND $3::text::jsonb ? stamp::text
+{near_given} AND $3::text::jsonb ? stamp::text
 
 -- name: replace_headers
 -- $3 maps each header's stamp to its new columns, and $4 holds the bodies. Returns the old ones' size.
