@@ -1,7 +1,9 @@
-"""One server for the whole run, and a freshly migrated schema for each test."""
+"""One server for the whole run, and for each test a schema that is as a migration leaves it."""
 
-import secrets
-from contextlib import asynccontextmanager
+import asyncio
+import os
+import sys
+from contextlib import asynccontextmanager, closing
 
 import asyncpg
 import pytest
@@ -10,11 +12,18 @@ from hypothesis import HealthCheck, settings
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import DEFAULT_VERSION, throwaway_postgres
 from tests.support.official import official_url, open_official
+from tests.support.reused_schema import ReusedSchema, new_name
+
+# Many images set this. Each program that a test starts would then compile LangGraph again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_TIME_LIMIT = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -36,6 +45,19 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a Citus cluster: pass --citus-url"))
         if item.get_closest_marker("single_server") and on_citus:
             item.add_marker(pytest.mark.skip(reason="looks inside one server, and this is Citus"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_timeout_set_timer(item, settings):
+    item.stash[_TIME_LIMIT] = settings
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item):
+    """A failure stops the test's timer, so a teardown that hangs needs one of its own."""
+    if limit := item.stash.get(_TIME_LIMIT, None):
+        item.ihook.pytest_timeout_cancel_timer(item=item)
+        item.ihook.pytest_timeout_set_timer(item=item, settings=limit)
 
 
 @pytest.fixture(scope="session")
@@ -66,22 +88,34 @@ def _no_database_from_the_environment(monkeypatch):
 @pytest.fixture
 async def empty_schema(url):
     """The name of a schema that does not exist yet."""
-    name = f"test_{secrets.token_hex(6)}"
+    name = new_name()
     yield name
     connection = await asyncpg.connect(url)
     await connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE", timeout=60)
     await connection.close()
 
 
-@pytest.fixture
-async def schema(url, empty_schema, pytestconfig):
-    async with AsyncHeaderSaver.from_conn_string(url, schema=empty_schema) as saver:
-        await saver.setup()
-        if pytestconfig.getoption("--citus-url"):
-            from langgraph_checkpoint_headers.maintenance.citus import distribute
+@pytest.fixture(scope="session")
+def _reused_schema(url, request):
+    with closing(ReusedSchema(url, request.session)) as reused:
+        yield reused
 
-            await distribute(saver.scope.database)
-    return empty_schema
+
+@pytest.fixture
+async def schema(url, _reused_schema, pytestconfig):
+    """The name of a migrated schema that holds nothing."""
+    reused, on_citus = _reused_schema, pytestconfig.getoption("--citus-url")
+    if not reused.make_ready():
+        async with AsyncHeaderSaver.from_conn_string(url, schema=(name := new_name())) as saver:
+            await saver.setup()
+            if on_citus:
+                from langgraph_checkpoint_headers.maintenance.citus import distribute
+
+                await distribute(saver.scope.database)
+        reused.keep(name)
+    yield reused.name
+    # A coordinator's catalog does not show what a test has changed on the workers.
+    await asyncio.to_thread(reused.drop if on_citus else reused.drop_if_changed)
 
 
 @pytest.fixture
