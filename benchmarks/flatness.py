@@ -31,6 +31,7 @@ from .resources import backends, cpu_seconds
 
 TTL = timedelta(days=30)
 DAY = timedelta(days=1)
+_SECONDS_PER_CALL = 3
 
 
 class Scene(NamedTuple):
@@ -148,11 +149,11 @@ async def ten_times(bench):
     ]
     for fill, size, unit in scenes:
         if bench.wants(title := f"{size:,} and {10 * size:,} {unit}", fill.__name__):
-            bench.heading(title, "time", "tenfold", "buffers", "tenfold")
+            bench.heading(title, "time", "tenfold", "its first call", "buffers", "tenfold")
             small, large = [await _measure(bench, fill, each) for each in (size, 10 * size)]
-            for name, (took, pages) in small.items():
-                times = seconds(took), seconds(large[name][0])
-                bench.row(name, *times, f"{pages:,}", f"{large[name][1]:,}")
+            for name, (took, _, pages) in small.items():
+                *times, more_pages = large[name]
+                bench.row(name, *map(seconds, (took, *times)), f"{pages:,}", f"{more_pages:,}")
     if bench.wants("import"):
         await _import_rows(bench)
     if bench.wants("expiry"):
@@ -160,7 +161,7 @@ async def ten_times(bench):
 
 
 async def _measure(bench, fill, size):
-    """For each call, the median time of as many as fit in a second, and the buffers of the last."""
+    """For each call: its median time, the time of its first use, and its buffers."""
     measured = {}
     async with bench.database() as url, scene_in(url) as scene:
         for title, call in (await fill(scene, size)).items():
@@ -171,9 +172,9 @@ async def _measure(bench, fill, size):
                 await call()
                 times.append(time.perf_counter() - started)
 
-            while len(times) < 21 and sum(times) < 1:
+            while len(times) < 21 and min(times, default=0) * len(times) < _SECONDS_PER_CALL:
                 pages = await buffers(scene.saver.scope.database, timed())
-            measured[title] = statistics.median(times), pages
+            measured[title] = statistics.median(times), times[0], pages
     return measured
 
 
