@@ -192,9 +192,10 @@ async def test_finished_subgraph_call_goes_and_an_interrupted_one_stays(saver):
 
 async def test_subgraph_call_whose_root_is_not_stored_yet_stays(saver):
     await put(saver, on(), {})
-    await put(saver, on(checkpoint_ns=f"call:{uuid4()}"), {}, {"parents": {"": "in flight"}})
+    call = f"call:{uuid4()}"
+    await put(saver, on(checkpoint_ns=call), {}, {"parents": {"": "in flight"}})
     await saver.aprune(["t"])
-    assert await namespaces(saver) == {"", "call:1"}
+    assert await namespaces(saver) == {"", call}
 
 
 async def test_call_and_writes_whose_checkpoint_never_came_go_once_a_later_one_has(saver, sql):

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
+from .. import conventions
 from ..errors import CheckpointRemovedError, ThreadBusyError, ThreadConflictError
 from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
 from ..storage import headers
@@ -160,7 +161,7 @@ def _delta_channels(header: Header | None) -> Collection[str]:
     if header is None:
         return ()
     snapshots = [name for name, link in header.manifest.items() if link.is_snapshot]
-    return [*snapshots, *headers.counted_channels(headers.decode_body(header.body)[1])]
+    return [*snapshots, *conventions.counted_channels(headers.decode_body(header.body)[1])]
 
 
 def _lacks_history(put: PutCall, survey: Survey) -> bool:
@@ -172,7 +173,7 @@ def _lacks_history(put: PutCall, survey: Survey) -> bool:
     parent = survey.headers.get(put.after) if put.after else None
     # The run found nothing where a prune had been, and began from an empty state.
     is_unrooted = run and run.is_unrooted and not run.put_ids and put.key[0] == ROOT_KEY
-    is_stub = headers.is_stub(put.metadata)
+    is_stub = conventions.is_stub(put.metadata)
     if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
         return True
     replayed = {*put.replayed, *(name for name in put.unvalued if name in (trimmed or ()))}

@@ -192,10 +192,13 @@ class Runs:
         """As `of`, for a load. The first load of a run makes it known."""
         configurable, key = config["configurable"], address.thread.key
         claim = self.claim_of(config, address.thread)
+        if "recursion_limit" in config:
+            conventions.check_langgraph()
         if (marker := _graph_marker(configurable, address)) is not None:
             by_thread = self._by_marker.setdefault(marker, {})
             run = by_thread.get(key) or self._around(configurable, address)
             if run is None:
+                conventions.check_marker(marker)
                 run = Run(address, claim, conventions.run_control(configurable))
                 self._by_control[id(run.control), key] = run
             by_thread[key] = run

@@ -30,7 +30,6 @@ from ..postgres import driver_errors
 from ..postgres.arguments import as_json
 from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
-from ..storage.headers import is_stub
 from ..storage.pending_writes import INTERRUPTED
 from . import conflicts, read_reply
 from .bases import WORTH_FETCHING, Around, Bases
@@ -264,10 +263,13 @@ def _note(run: Run, call: AnyCall) -> None:
         run.remembered.add(call.key)
     if call.key[0] == ROOT_KEY:
         run.put_ids.add(call.key[1])
-        run.may_write_more = call.has_work or is_stub(call.metadata)
+        run.may_write_more = call.has_work or conventions.is_stub(call.metadata)
         run.lone_step = call.key[1] if call.has_one_task else None
         # An input checkpoint holds the input only as a task, which the next input would discard.
-        run.has_stored_input |= call.metadata.get("source") in ("loop", "update")
+        run.has_stored_input |= call.metadata.get(conventions.SOURCE) in (
+            conventions.FROM_STEP,
+            conventions.FROM_UPDATE,
+        )
 
 
 def _transcript_error(rule: str, address: Address) -> HeaderSaverError:

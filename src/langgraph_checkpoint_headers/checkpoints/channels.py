@@ -1,12 +1,13 @@
 """Reads some channels of a checkpoint, and leaves the rest in the database."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import _TranscriptRef
 from msgspec.structs import replace
 
+from .. import conventions
 from ..calls.read_reply import address_of
 from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, InputTypeError, InvalidInputError
@@ -108,7 +109,7 @@ async def values_of(
     unvalued = [
         name for name in headers.unvalued_channels(fields, header.manifest) if name in names
     ]
-    counted = [name for name in headers.counted_channels(metadata) if name in names]
+    counted = [name for name in conventions.counted_channels(metadata) if name in names]
     given = {name: specs[name] for name in (*snapshots, *unvalued) if specs and name in specs}
     for name in dict.fromkeys((*snapshots, *counted, *unvalued)):
         if name not in (specs or ()) and (
@@ -116,13 +117,9 @@ async def values_of(
         ):
             raise needs_reducer(name)
     if given:
-        # Whoever has a graph's channels has langgraph, which the saver itself does not need.
-        from langgraph.pregel._checkpoint import achannels_from_checkpoint
-
         config = make_config(address.thread.id, header.namespace, header.id)
-        checkpoint = cast(Any, fields | {"channel_values": values})
-        rebuilt, _ = await achannels_from_checkpoint(given, checkpoint, saver=saver, config=config)
-        values |= {name: each.get() for name, each in rebuilt.items() if each.is_available()}
+        checkpoint = fields | {"channel_values": values}
+        values |= await conventions.rebuild_channels(given, checkpoint, saver, config)
     return values
 
 
@@ -147,6 +144,6 @@ async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
     if not walked.histories[name]["writes"]:
         return False
     first = await get.load(scope, replace(address, checkpoint_id=walked.last_id), [])
-    if first is not None and headers.is_stub(headers.decode_body(first.header.body)[1]):
+    if first is not None and conventions.is_stub(headers.decode_body(first.header.body)[1]):
         return True
     return name in (await _ask(scope, address, "delta_names", as_texts([address.ns_key])) or ())

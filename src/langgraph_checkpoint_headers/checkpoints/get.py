@@ -71,7 +71,12 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
     is_start = run.is_graph_run and not run.has_loaded
     if is_start and (earlier := runs.latest(thread)):
         await earlier.wait_until_quiet()
-    reply, loaded = await _load(scope, address, None, creates_thread=is_start and not run.claim)
+    request: dict[str, object] = {}
+    if is_start and not run.claim:  # A claim has made the thread, and keeps it from expiring.
+        request["create"] = thread.tenant, thread.id
+        if conventions.durability(config["configurable"]) == "exit":
+            request["touch"] = True
+    reply, loaded = await _load(scope, address, None, request)
     if is_start:
         conflicts.check_claim(thread, run.claim, reply.row or ThreadRow(), run)
     if reply.row is None:
@@ -99,15 +104,14 @@ async def load(
     scope: Scope, address: Address, channels: Sequence[str] | None = None
 ) -> Loaded | None:
     """Fetch a checkpoint's bytes: all of them, or with `channels` those alone and no writes."""
-    return (await _load(scope, address, channels))[1]
+    return (await _load(scope, address, channels, {}))[1]
 
 
 async def _load(
-    scope: Scope, address: Address, channels: Sequence[str] | None, *, creates_thread: bool = False
+    scope: Scope, address: Address, channels: Sequence[str] | None, request: dict[str, object]
 ) -> tuple[ReadReply, Loaded | None]:
     thread, cache = address.thread, scope.shared.cache
     known = cache.known(thread)
-    request: dict[str, object] = {}
     held: dict[int, tuple[Cached, dict[str, Value]]] = {}
     head = None
     for cached in cache.held(thread, address.ns_key):
@@ -123,8 +127,6 @@ async def _load(
     request["held"] = [*held]
     if channels is not None:
         request["channels"] = channels
-    if creates_thread:
-        request["create"] = thread.tenant, thread.id
     reply = await read(scope.database, scope.codec.cipher, "checkpoint", address, request)
     if reply.row is None:
         cache.forget([thread.key])

@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 from msgspec import Raw, Struct
 from msgspec.msgpack import Decoder, Ext
 
+from .. import conventions
 from ..calls import read_reply
 from ..calls.read_reply import Reading, ReadReply, address_of
 from ..calls.scope import Scope
@@ -178,23 +179,17 @@ class ListChannel:
         name, spec = self.name, (self._specs or {}).get(self.name)
         if spec is None:
             for header, _ in unvalued:
-                if name in headers.counted_channels(headers.decode_body(header.body)[1]):
+                if name in conventions.counted_channels(headers.decode_body(header.body)[1]):
                     raise channels.needs_reducer(name)
         if spec is None or not unvalued:
             return [[] for header, _ in unvalued[:1]]
-        # Whoever has a graph's channels has langgraph, which the saver itself does not need.
-        from langgraph.pregel._checkpoint import _delta_channels_to_replay, _replay
-
-        written: Any = {"channel_versions": {name: 1}, "channel_values": {}}
-        if not _delta_channels_to_replay({name: spec}, written):
+        if not conventions.is_replayed(spec):
             return [[]]  # A channel that is cleared now and then.
         items = self.build(address, seed)
         versions: list[list[Item]] = []
         for header, writes in reversed(unvalued):
             if writes:
-                items = channels.as_list(
-                    name, _replay(spec, {"seed": [*items], "writes": writes}).get()
-                )
+                items = channels.as_list(name, conventions.replay(spec, [*items], writes))
             if header.serves is None and (not versions or items is not versions[-1]):
                 versions.append(items)
         return versions

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from .. import conventions
 from ..calls.scope import Scope
 from ..calls.serialized import PutCall, WritesCall
+from ..conventions import has_one_task, has_work_left
 from ..errors import InvalidInputError
 from ..keys import Address, check_checkpoint_id, make_config, run_key
 from ..limits import check_text
@@ -23,7 +24,6 @@ from ..storage import headers, metadata
 from ..storage.headers import EXTRAS
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
-from ..storage.work_left import has_one_task, has_work_left
 from . import transcripts
 
 _SCALARS = (str, int, float, bytes, type(None))

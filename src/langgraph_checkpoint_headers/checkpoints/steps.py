@@ -1,6 +1,5 @@
 """Which nodes made a checkpoint, and what each wrote. That is stored with its parent."""
 
-import re
 from collections.abc import AsyncIterator, Sequence
 
 from langgraph.checkpoint.serde.types import TASKS
@@ -9,7 +8,15 @@ from msgspec.structs import replace
 
 from ..calls.read_reply import Reading, address_of
 from ..calls.scope import Scope
-from ..conventions import NOT_NODES
+from ..conventions import (
+    FROM_STEP,
+    FROM_UPDATE,
+    NODE_PATH,
+    NOT_NODES,
+    SEND_PATH,
+    SOURCE,
+    UPDATE_PATH,
+)
 from ..keys import Thread, make_config
 from ..storage import headers, pending_writes, plain
 from ..storage.headers import Header
@@ -17,11 +24,6 @@ from ..storage.pending_writes import Slot
 from . import listing
 from .get import Loaded
 from .listing import Query
-
-# How LangGraph writes the path of a task: of a node, of a `Send`, and of `update_state`.
-_NODE = re.compile(r"(?:~~\d+)?(~__pregel_push, )*~__pregel_pull, (.*)", re.DOTALL)
-_SEND = re.compile(r"(?:~~\d+)?~__pregel_push, (\d+)")
-_UPDATE = "~__interrupt__"
 
 
 class NodeOutput(Struct, frozen=True):
@@ -43,12 +45,12 @@ async def outputs(
 
 
 def _source(header: Header) -> object:
-    return headers.decode_body(header.body)[1].get("source")
+    return headers.decode_body(header.body)[1].get(SOURCE)
 
 
 async def _follows_from_writes(scope: Scope, thread: Thread, header: Header) -> bool:
-    if _source(header) != "update":
-        return _source(header) == "loop"
+    if _source(header) != FROM_UPDATE:
+        return _source(header) == FROM_STEP
     # An update stores writes only on the latest checkpoint. Any on an older one are another's.
     itself = make_config(thread.id, header.namespace, header.id)
     query = Query(make_config(thread.id, header.namespace, None), before=itself, limit=1)
@@ -57,13 +59,13 @@ async def _follows_from_writes(scope: Scope, thread: Thread, header: Header) -> 
 
 
 def _outputs(scope: Scope, parent: Loaded, child: Header) -> list[NodeOutput]:
-    address, is_step = address_of(parent.reply.thread, parent.header), _source(child) == "loop"
+    address, is_step = address_of(parent.reply.thread, parent.header), _source(child) == FROM_STEP
     with Reading(address, "the sends"):
         sends = plain.load(scope.codec, parent.values[TASKS]) if TASKS in parent.values else []
     by_task: dict[str, NodeOutput] = {}
     for write in pending_writes.settle(parent.reply.calls(address)):
         path = write.task_path
-        if write.slot.index >= 0 and not (is_step and path.startswith(_UPDATE)):
+        if write.slot.index >= 0 and not (is_step and path.startswith(UPDATE_PATH)):
             output = by_task.setdefault(write.task_id, NodeOutput(_name(path, sends), []))
             assert output.slots is not None
             output.slots.append(write.slot)
@@ -78,9 +80,9 @@ def _outputs(scope: Scope, parent: Loaded, child: Header) -> list[NodeOutput]:
 
 
 def _name(path: str, sends: list[object]) -> str:
-    if node := _NODE.fullmatch(path):
+    if node := NODE_PATH.fullmatch(path):
         return f"a task of {node[2].partition(', ')[0]}" if node[1] else node[2]
-    if (sent := _SEND.match(path)) and int(sent[1]) < len(sends):
+    if (sent := SEND_PATH.match(path)) and int(sent[1]) < len(sends):
         send = sends[int(sent[1])]
         return str(send[0] if isinstance(send, list) else getattr(send, "node", "Send"))
-    return "update_state" if path.startswith(_UPDATE) else "unknown"
+    return "update_state" if path.startswith(UPDATE_PATH) else "unknown"

@@ -13,7 +13,7 @@ from ..calls.read_reply import Reading, address_of
 from ..checkpoints import channels, get, transcripts
 from ..checkpoints.channels import Specs
 from ..checkpoints.get import Loaded
-from ..conventions import TRIGGERS
+from ..conventions import OLD_TRIGGERS
 from ..errors import InvalidInputError
 from ..keys import make_config
 from ..paging import batches
@@ -27,7 +27,7 @@ from .app import Invocation, command
 from .inspecting import Exclude, Filter, Graph, IdleFor, OfStatus, channels_of, selection_of
 
 _THREADS_AT_ONCE = 4
-_NOT_STATE = (*TRIGGERS, "branch:", "start:", TASKS, headers.EXTRAS, headers.METADATA_WRITES)
+_NOT_STATE = (*OLD_TRIGGERS, TASKS, headers.EXTRAS, headers.METADATA_WRITES)
 
 
 @command("dump", without=("as_json",))

@@ -10,6 +10,7 @@ import typer
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot, _TranscriptRef
 
+from .. import conventions
 from ..calls.read_reply import Reading, address_of
 from ..calls.scope import Scope
 from ..checkpoints import listing, steps
@@ -200,7 +201,7 @@ async def _show_step(invocation: Invocation, thread_id: str, query: Query) -> in
 
 async def _values(saver: AsyncHeaderSaver, saved: CheckpointTuple, specs: Any) -> dict[str, Any]:
     values = dict(saved.checkpoint["channel_values"])
-    replayed = [name for name in headers.counted_channels(saved.metadata) if name not in values]
+    replayed = [name for name in conventions.counted_channels(saved.metadata) if name not in values]
     for name, value in values.items():
         if isinstance(value, _TranscriptRef):
             values[name] = (await saver.aget_channels(saved.config, [name]))[name]

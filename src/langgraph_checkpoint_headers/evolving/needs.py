@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
+from .. import conventions
 from ..calls.scope import Scope
 from ..checkpoints import listing
 from ..checkpoints.listing import Query
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
-from ..storage import headers
 from . import assumptions, objects
 from .assumptions import Step
 from .changes import Level
@@ -37,7 +37,7 @@ def _holds_old_name(root: Level, tip: Tip, calling_tasks: set[str]) -> bool:
             return True
     nodes = [*tip.due, *(fields.get("versions_seen") or ())]
     channels = [*tip.written, *tip.header.manifest, *(fields.get("channel_versions") or ())]
-    channels += headers.counted_channels(tip.metadata)
+    channels += conventions.counted_channels(tip.metadata)
     return (
         any(name in level.nodes for name in nodes)
         or any(level.channel(name) != name for name in channels)

@@ -10,8 +10,8 @@ from langgraph.checkpoint.serde.types import INTERRUPT, TASKS, _DeltaSnapshot
 from msgspec.msgpack import Ext
 from msgspec.structs import replace
 
-from ..conventions import COUNTERS, ERROR_SOURCE
-from ..storage.headers import Header, counted_channels
+from ..conventions import COUNTERS, ERROR_SOURCE, counted_channels
+from ..storage.headers import Header
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Codec, Value
 from . import assumptions, objects

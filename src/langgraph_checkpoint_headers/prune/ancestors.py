@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from ..conventions import COUNTERS, JS_DELTA_MARK
+from ..conventions import COUNTERS, FROM_STEP, JS_DELTA_MARK, SOURCE
 from ..storage import headers
 from ..storage.headers import Header
 
@@ -14,7 +14,7 @@ def replayed_channels(header: Header, known: set[str]) -> set[str]:
     names = known - header.manifest.keys()
     # A step of a run counts every DeltaChannel that it has no value for. An update may not.
     names_all = COUNTERS in metadata or (
-        metadata.get("source") == "loop" and JS_DELTA_MARK not in metadata
+        metadata.get(SOURCE) == FROM_STEP and JS_DELTA_MARK not in metadata
     )
     return names if names_all else names.union(headers.unvalued_channels(fields, header.manifest))
 

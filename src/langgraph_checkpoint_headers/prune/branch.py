@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from .. import conventions
 from ..errors import CheckpointRemovedError, InputTypeError
 from ..keys import DELETED_RUN, ROOT_KEY, check_checkpoint_id
 from ..storage import headers
@@ -70,7 +71,7 @@ def _was_called_on(branch: dict[str, Header], roots: dict[str, Header]) -> Calla
     children = Counter(each.parent_id for each in roots.values())
 
     def was_called(header: Header) -> bool:
-        caller = (headers.decode_body(header.body)[1].get("parents") or {}).get("")
+        caller = (headers.decode_body(header.body)[1].get(conventions.PARENTS) or {}).get("")
         if caller in roots and (caller == at or caller not in branch or children[caller] == 1):
             return caller in branch and not (caller == at and children[at])
         # The thread forked there, or that checkpoint is not stored. Ids sort by time, so the

@@ -9,7 +9,7 @@ import ormsgpack
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
-from ..conventions import COUNTERS, STUB_STEP, TRIGGERS
+from ..conventions import TO_NODE, TRIGGERS, counted_channels
 from ..errors import InputTypeError
 from ..limits import MAX_METADATA_BYTES, check_size
 from . import envelope
@@ -24,7 +24,7 @@ EXTRAS = "__checkpoint_extras__"
 METADATA_WRITES = "__metadata_writes__"
 
 _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
-_LANGGRAPHS_OWN = ("branch:to:", TASKS)
+_LANGGRAPHS_OWN = (TO_NODE, TASKS)
 _NOT_STATE = (*TRIGGERS, TASKS)
 _BIG_INT, _OBJECT = 1, 2
 _EXACT = PLAIN_ONLY | ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
@@ -150,12 +150,6 @@ def predates_v4(fields: Mapping[str, Any]) -> bool:
     return bool(fields.get("v", 4) < 4)
 
 
-def is_stub(metadata: Mapping[str, Any]) -> bool:
-    """Whether it is the empty checkpoint on which a first run with durability="exit" hangs its
-    `DeltaChannel`s' writes."""
-    return metadata.get("step") == STUB_STEP
-
-
 def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:
     """The keys of the state that have been written, and have no value here."""
     return [
@@ -163,12 +157,6 @@ def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> lis
         for name in fields.get("channel_versions") or ()
         if name not in valued and not name.startswith(_NOT_STATE)
     ]
-
-
-def counted_channels(metadata: Mapping[str, Any]) -> Collection[str]:
-    """The `DeltaChannel`s that the metadata names."""
-    counters = metadata.get(COUNTERS)
-    return counters if isinstance(counters, dict) else ()
 
 
 def channels_from_parent(

@@ -73,7 +73,7 @@ class TaskWrites(Struct, frozen=True, array_like=True):
         outcome = 0
         for slot in self.slots:
             # A task that its caller cancelled has not failed: it is still to be run.
-            if slot.channel != ERROR or conventions.CANCELLED not in slot.data[:32]:
+            if slot.channel != ERROR or not conventions.CANCELLED.match(slot.data):
                 outcome |= _OUTCOMES.get(slot.channel, OUTPUT if slot.index >= 0 else 0)
         return outcome
 

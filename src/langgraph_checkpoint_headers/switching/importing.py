@@ -10,6 +10,7 @@ from msgspec import Struct
 from ..calls.cache import DEFAULT_BYTES, Cache
 from ..calls.serialized import AnyCall, PutCall, WritesCall
 from ..checkpoints import listing
+from ..conventions import has_work_left
 from ..errors import TransferError
 from ..keys import Address, check_checkpoint_id, namespace_key
 from ..paging import PAGE_BYTES
@@ -17,7 +18,6 @@ from ..storage import headers, metadata
 from ..storage.headers import EXTRAS, METADATA_WRITES
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
-from ..storage.work_left import has_work_left
 from ..threads import rewrite
 from ..threads.locking import Locked
 from . import inventory, translation

@@ -13,15 +13,24 @@ DECLARE
     part bigint;
     tried bigint;
     is_unchanged boolean;
+    is_activity boolean;
+    moment timestamptz := now();
 BEGIN
     {check_fit};
     LOOP
-        SELECT partition_key, token = (request->'token')::bigint OR seq = 0, {thread_info}
-        INTO part, is_unchanged, info FROM threads WHERE thread_key = key;
+        SELECT partition_key, token = (request->'token')::bigint OR seq = 0, {thread_info},
+               request ? 'touch' OR (request ? 'create' AND status = 'error')
+        INTO part, is_unchanged, info, is_activity FROM threads WHERE thread_key = key;
+        -- A run may store nothing for a long while, as with durability="exit" or when it tries a
+        -- failed node again. Its thread must not expire meanwhile.
+        IF is_activity THEN
+            UPDATE threads SET updated_at = moment, active_minute = floor(date_part('epoch', moment) / 60)
+            WHERE thread_key = key AND updated_at < moment - interval '1 second';
+        END IF;
         IF is_unchanged THEN  -- The caller has the answer, or the thread holds nothing.
             RETURN NEXT;
             EXIT;
-        ELSIF FOUND THEN
+        ELSIF part IS NOT NULL THEN
             BEGIN
                 RETURN QUERY EXECUTE format('SELECT * FROM %I($1, $2, $3, $4)',
                                             'read_' || what || '_' || part)
