@@ -50,8 +50,8 @@ async def test_filter_sees_the_metadata_of_every_run_also_after_a_prune(saver):
     await graph.ainvoke(Command(resume="b"), thread(plan="paid"))
     await graph.aupdate_state(thread(), {"goal": "x"})
     await saver.aprune(["t"])
-    assert await names(saver, filter={"user_id": "u1", "plan": "paid"}) == ["t"]
-    assert await names(saver, filter={"plan": "free"}) == []
+    assert await names(saver, filter={"user_id": "u1", "plan": "free"}) == ["t"]
+    assert await names(saver, filter={"plan": "paid"}) == []
 
 
 @pytest.mark.parametrize(
@@ -152,3 +152,17 @@ async def test_filter_finds_the_latest_of_few_or_many_however_old(saver, sql, mo
         found = await listed(saver.alist_threads(filter={"user": user}, limit=limit))
         expected = [str(number) for number, each in enumerate(users) if each == user]
         assert [each.thread_id for each in found] == expected[:limit]
+
+
+async def test_run_adds_keys_and_changes_none_so_a_thread_keeps_its_owner_and_title(saver, other):
+    graph = graphs.asking(saver)
+    await graph.ainvoke({"log": []}, graphs.thread(user_id="owner", title="New chat"))
+    await other.aupdate_thread("t", metadata={"title": "Trip"})
+    approval = graphs.thread(user_id="manager", title="New chat", team="finance")
+    await graph.ainvoke(Command(resume="yes"), approval)
+    await graph.aupdate_state(approval, {"goal": "x"})
+    labels = {"user_id": "owner", "title": "Trip", "team": "finance"}
+    assert (await other.aget_thread("t")).metadata == labels
+    assert (await other.aget_tuple(on())).metadata["user_id"] == "manager"
+    await other.aupdate_thread("t", metadata={"user_id": "heir"})
+    assert await saver.acount_threads(filter={"user_id": "heir"}) == 1

@@ -168,7 +168,7 @@ class WriteRequest:
                 appends.append(place | {"transcripts": [append for append, _ in put.appends]})
             if put.key[0] != ROOT_KEY:
                 continue
-            labels |= put.metadata
+            labels = put.metadata | labels
             if put.key[1] >= (before.head_id or ""):  # Code points sort as their UTF-8 does.
                 head = put
         for key in conventions.STEP_KEYS:  # Without them, a thread's metadata seldom changes.
@@ -211,7 +211,6 @@ class WriteRequest:
             # Before format 4, a checkpoint's sends are its parent's writes.
             must_look_up_status=is_halted or bool(head and head.predates_v4),
             new_metadata=as_json(labels) if self._puts else None,
-            metadata_is_older=head is None,
             are_copies=all(call.is_copy for call in self._calls),
             first_at=min(times, default=None),
             last_at=max(times, default=None),

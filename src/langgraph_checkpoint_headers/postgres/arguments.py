@@ -70,7 +70,6 @@ class WriteArguments(Struct, kw_only=True, gc=False):
     answers: bool | None
     must_look_up_status: bool
     new_metadata: str | None
-    metadata_is_older: bool
     are_copies: bool
     first_at: datetime | None
     last_at: datetime | None

@@ -54,14 +54,19 @@ async def _keep_branch(at: str, locked: Locked, labels: Labels) -> Labels:
     await remove.trim(
         locked, outlines, [e for e in outlines if e.stamp in stamps and not e.is_removed]
     )
-    others = _labels_of(each for each in roots.values() if each.id not in branch)
     own = _labels_of(reversed(branch.values()))
-    # What only a later run has said of the thread goes too.
-    later = {key for key, value in others.items() if key in labels and labels[key] == value}
+    # What only a run of another branch, or a later one, has said of the thread goes too.
+    of_others = {
+        key
+        for each in roots.values()
+        if each.id not in branch
+        for key, value in _labels_of([each]).items()
+        if key in labels and labels[key] == value
+    }
     return {
-        key: own[key] if key in later else value
+        key: own[key] if key in of_others else value
         for key, value in labels.items()
-        if key not in later or key in own
+        if key not in of_others or key in own
     }
 
 
@@ -83,8 +88,9 @@ def _was_called_on(branch: dict[str, Header], roots: dict[str, Header]) -> Calla
 
 
 def _labels_of(oldest_first: Iterable[Header]) -> Labels:
+    """The first value of each key, as a thread keeps it."""
     merged: Labels = {}
     for header in oldest_first:
-        merged |= headers.decode_body(header.body)[1]
+        merged = headers.decode_body(header.body)[1] | merged
     labels: Labels = searchable(merged)
     return labels

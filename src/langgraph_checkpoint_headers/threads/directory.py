@@ -37,9 +37,9 @@ class ThreadSummary(Struct, frozen=True):
         thread_id: Its id, as a string.
         status: "running" while it is claimed, and "abandoned" if its claim lapsed with work left.
             Else "interrupted" if a question waits, "error", "pending" if work is left, or "done".
-        metadata: That of all its runs and of `aupdate_thread`. The latest value of each key wins.
+        metadata: What `aupdate_thread` has set, and the first value that a run gave each other key.
         created_at: When it was first stored.
-        updated_at: When it last had a put or a pending write.
+        updated_at: When it last had a put or a pending write, or a run that is slow to store began.
         cursor: Pass it as `after` to go on from this thread.
         pinned: Whether it is kept from expiring.
         interrupts: LangGraph's `Interrupt`s that wait for an answer, each with an `.id` and a

@@ -12,12 +12,14 @@ CREATE OR REPLACE FUNCTION write(
     -- What the batch makes of the thread's row. An import brings its own times.
     new_token bigint, new_seq bigint, new_last_chain integer, new_recent text, head text,
     head_works boolean, written text, halted text, answers boolean, must_look_up_status boolean,
-    new_metadata text, metadata_is_older boolean, are_copies boolean,
+    new_metadata text, are_copies boolean,
     first_at timestamptz, last_at timestamptz,
     -- The rows as JSON, or null for none. They name their bytes by `start` and `size` in `payload`.
     new_blobs text, new_headers text, new_entries text, new_writes text, payload bytea,
     -- What `check_transcripts` checks, and the stamps of the headers that a second put replaces.
-    appends text, replaced text
+    appends text, replaced text,
+    -- Not used. The savers of revision 0002 pass it.
+    metadata_is_older boolean DEFAULT NULL
 )
 RETURNS text
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
@@ -49,9 +51,8 @@ BEGIN
         updated_at = greatest(CASE WHEN seq > 0 THEN updated_at END, moment),
         active_minute = greatest(CASE WHEN seq > 0 THEN active_minute END,
                                  floor(date_part('epoch', moment) / 60)),
-        -- Left as it is if it can be, so that the update touches no index.
-        metadata = CASE WHEN metadata_is_older AND labels || metadata <> metadata THEN labels || metadata
-                        WHEN NOT metadata_is_older AND metadata || labels <> metadata THEN metadata || labels
+        -- A run only adds keys. With none to add, the update touches no index.
+        metadata = CASE WHEN labels || metadata <> metadata THEN labels || metadata
                         ELSE coalesce(metadata, labels) END
     WHERE thread_key = key AND token = known_token AND broken_rule IS NULL
       -- A claim that has lapsed is still its holder's, until someone else claims or writes.
