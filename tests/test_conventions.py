@@ -91,7 +91,7 @@ async def test_node_is_unfinished_until_it_returns_also_with_an_answer():
 
     async def node(_):
         interrupt("go?")
-        nodes.append(conventions.calling_node())
+        nodes.append(conventions.task_writes(conventions.calling_node()))
         assert conventions.is_unfinished(nodes[0])
 
     graph = echo(Recorder(), node=node)

@@ -6,7 +6,7 @@ a guarantee rests on fails at run time, the run is refused before any node start
 
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from types import ModuleType
@@ -114,10 +114,14 @@ def calling_node() -> Mapping[str, Any]:
     return (var_child_runnable_config.get() or {}).get("configurable") or {}
 
 
-def is_unfinished(node: Mapping[str, Any]) -> bool:
+def task_writes(node: Mapping[str, Any]) -> Iterable[tuple[str, Any]] | None:
+    """The list to which a node's task adds its writes."""
+    return getattr(node.get(_SEND), "__self__", None)
+
+
+def is_unfinished(writes: Iterable[tuple[str, Any]]) -> bool:
     """A task has writes once it has ended. Before that, it has only the answers that it took."""
-    writes = getattr(node.get(_SEND), "__self__", None)
-    return writes is not None and all(channel == RESUME for channel, _ in [*writes])
+    return all(channel == RESUME for channel, _ in [*writes])
 
 
 # Namespaces.

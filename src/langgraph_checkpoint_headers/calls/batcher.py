@@ -5,6 +5,7 @@ from collections import deque
 
 from .. import telemetry
 from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
+from ..keys import ROOT_KEY
 from ..limits import MIB
 from ..postgres.database import Database
 from .cache import Cache
@@ -71,6 +72,8 @@ class Batcher:
         self._bytes_waiting += call.size
         if call.run is not None:
             call.run.calls_made += 1
+            if call.key[0] == ROOT_KEY:
+                call.run.relatives.add(call.key[1] if type(call) is PutCall else call.stamp)
         if not line.is_sending:
             if type(call) is PutCall:
                 # The run's next put waits for this one, so spare it the turns that a task takes.

@@ -3,6 +3,7 @@
 docs/design.md has the table of refusals. Pure: no I/O.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NoReturn
 
@@ -21,6 +22,15 @@ from .thread_row import ThreadRow
 _CLOCK = (
     "This worker's clock is behind that of the one which last wrote thread {!r}, so its "
     "checkpoints would not count as the latest. Synchronize the clocks."
+)
+_ANOTHER_RUN = "Another run or update has changed thread {!r} since this one loaded it."
+_AN_UPDATE = (
+    "An `update_state` has changed thread {!r} since this run loaded it. To label a thread while "
+    "it runs, as with a title, use the saver's `aupdate_thread`."
+)
+_OWN_NODE = (
+    "A node has called `update_state` or another graph with its own thread's id, {!r}, and so {}. "
+    "Return the change from the node, or give the other graph a thread of its own."
 )
 _LOST_CLAIM = (
     "This caller's claim on thread {!r} is gone: it was taken over, its block has ended, or the "
@@ -87,8 +97,8 @@ def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
         is_root_put = isinstance(call, PutCall) and call.key[0] == ROOT_KEY
         if is_root_put and call.key[1] < run.loaded_head:
             refuse_slow_clock(thread, run)
-        if is_disturbed and _meets_rival(call, run, survey):
-            refuse(f"Another run has changed thread {thread.id!r} since this one loaded it.", run)
+        if is_disturbed and call.key[0] not in run.replayed_namespaces:
+            _check_rivals(call, run, survey)
     if isinstance(call, PutCall) and _lacks_history(call, survey):
         raise CheckpointRemovedError(
             f"Cannot store {call.address}: history that its state is rebuilt from was pruned, "
@@ -96,20 +106,30 @@ def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
         )
 
 
-def _meets_rival(call: AnyCall, run: Run, survey: Survey) -> bool:
-    if call.key[0] in run.replayed_namespaces:
-        return False
-    head = survey.row.head_id or ""
+def _check_rivals(call: AnyCall, run: Run, survey: Survey) -> None:
+    """What the run's own nodes have stored is no rival, unless the state would come out wrong."""
+    name, head = call.address.thread.id, survey.row.head_id or ""
     # A head that is older than the one it loaded means that the database has gone back in time.
-    is_overtaken = head > run.loaded_head and head not in run.put_ids
+    has_moved = head > run.loaded_head and head not in run.put_ids
+    is_overtaken = has_moved and head not in run.relatives
     if isinstance(call, WritesCall):
-        return _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
-    if not run.is_fork and (is_overtaken or _has_unseen_memory(call, run, survey)):
-        return True
-    if call.after is None:
-        return False
-    replayed = channel_mask(call.replayed)
-    return any(each.channel_mask & replayed for each in _unseen_outputs(run, call.after, survey))
+        has_rival = _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
+        has_asked = call.task.outcome & INTERRUPTED or run.asked_at == call.key[1]
+        hides_question = has_moved and call.key[0] == ROOT_KEY and head > call.key[1] and has_asked
+        if hides_question and not (has_rival or is_overtaken):
+            refuse(_OWN_NODE.format(name, "the run's question could not be answered"), run)
+    else:
+        has_rival = not run.is_fork and (is_overtaken or _has_unseen_memory(call, run, survey))
+        if not has_rival and (unseen := _unseen_replayed(call, run, survey)):
+            if run.relatives.issuperset(unseen):
+                refuse(_OWN_NODE.format(name, "a DeltaChannel would be rebuilt wrongly"), run)
+            has_rival = True
+    if has_rival:
+        rival = survey.headers.get((ROOT_KEY, head)) if is_overtaken else None
+        source = rival and headers.decode_body(rival.body)[1].get(conventions.SOURCE)
+        refuse(
+            (_AN_UPDATE if source == conventions.FROM_UPDATE else _ANOTHER_RUN).format(name), run
+        )
 
 
 def _has_unseen_memory(put: PutCall, run: Run, survey: Survey) -> bool:
@@ -144,17 +164,28 @@ def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtak
 
 
 def _any_unseen(run: Run, key: CheckpointKey, calls: Iterable[StoredCall], outcome: int) -> bool:
-    seen = run.seen_writes.get(key, {})
-    return any(each.outcome & outcome and each.stamp not in seen for each in calls)
+    seen, relatives = run.seen_writes.get(key, {}), run.relatives
+    return any(
+        each.outcome & outcome and each.stamp not in seen and each.stamp not in relatives
+        for each in calls
+    )
 
 
-def _unseen_outputs(run: Run, key: CheckpointKey, survey: Survey) -> list[StoredCall]:
-    """Only a task's first output counts, since a slot keeps its first value."""
-    firsts: dict[int, StoredCall] = {}
-    for each in survey.writes.get(key, ()):
+def _unseen_replayed(put: PutCall, run: Run, survey: Survey) -> list[int]:
+    """The stamps of others' writes that would change what the put's `DeltaChannel`s replay.
+
+    A slot keeps its first value. So only a task's first output counts, and it hides later ones.
+    """
+    if put.after is None:
+        return []
+    firsts: dict[int, int] = {}
+    masks: dict[int, int] = defaultdict(int)
+    for each in survey.writes.get(put.after, ()):
         if each.outcome & OUTPUT:
-            firsts.setdefault(each.task_key, each)
-    return [each for each in firsts.values() if each.stamp not in run.seen_writes.get(key, {})]
+            firsts.setdefault(each.task_key, each.stamp)
+            masks[each.task_key] |= each.channel_mask
+    seen, replayed = run.seen_writes.get(put.after, {}), channel_mask(put.replayed)
+    return [stamp for task, stamp in firsts.items() if stamp not in seen and masks[task] & replayed]
 
 
 def _delta_channels(header: Header | None) -> Collection[str]:

@@ -5,7 +5,7 @@ So a run is recognized by an object that the config of each of its calls carries
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
@@ -19,8 +19,8 @@ from ..keys import ROOT_KEY, Address, CheckpointKey, Thread, random_token
 from ..storage.headers import Header
 from .thread_row import ThreadRow
 
-# In `configurable`: the claims that the config carries. LangGraph copies no such key to metadata.
-CLAIMS = "__checkpoint_headers_claims"
+# In `configurable`: the claims that the config carries.
+CLAIMS = f"{conventions.PRIVATE}checkpoint_headers_claims"
 # An `update_state` writes within moments of its load, and nothing says when it is over.
 _RECENT_UPDATES = 4_096
 # A run that was cancelled or left is taken to have ended once it has made no call for these naps.
@@ -86,6 +86,13 @@ class Run:
         """A replayed subgraph starts from a listing, so what it has seen is not known."""
         self.remembered: set[CheckpointKey] = set()
         """The checkpoints that it has loaded or put, of subgraphs that remember their calls."""
+        self.family: set[int | str] = set()
+        """The stamps and the checkpoint ids of its calls in the root namespace. A run or an update
+        that one of its nodes starts on the same thread shares this set."""
+        self.node_writes: Iterable[tuple[str, Any]] | None = None
+        """If a node has started it: the writes of that node's task."""
+        self.questions: Collection[str] = ()
+        """The tasks that waited for an answer when it loaded the thread."""
         self.has_stored_input = False
         self.may_write_more = True
         self.lone_step: str | None = None
@@ -100,6 +107,12 @@ class Run:
     @property
     def is_graph_run(self) -> bool:
         return self.control is not None
+
+    @property
+    def relatives(self) -> set[int | str]:
+        """Its family. A background task outlives the node that started it, and then has none."""
+        is_member = self.node_writes is None or conventions.is_unfinished(self.node_writes)
+        return self.family if is_member else set()
 
     @property
     def is_over(self) -> bool:
@@ -118,6 +131,9 @@ class Run:
                 row.token,
                 row.head_id or "",
             )
+            if self.node_writes is None or self.loaded_head not in self.family:
+                # Else the node's own run has been overtaken, which this must not hide from it.
+                self.family, self.node_writes = {self.loaded_head}, None
             self.is_unrooted = self.is_fork and found_id is None
         if found is not None and (address.ns_key != ROOT_KEY or found_id == self.loaded_id):
             self.seen_writes.setdefault((address.ns_key, found.id), writes)
@@ -184,14 +200,31 @@ class Runs:
         return run
 
     def _around(self, configurable: Mapping[str, Any], address: Address) -> Run | None:
-        """A subgraph may have a marker of its own, but it has its parent's control."""
-        key = id(conventions.run_control(configurable)), address.thread.key
-        return None if address.ns_key == ROOT_KEY else self._by_control.get(key)
+        """A subgraph may have a marker of its own. It belongs to the run whose node calls it."""
+        if address.ns_key == ROOT_KEY:
+            return None
+        control, run = conventions.run_control(configurable), self._of_calling_node(address.thread)
+        if run is not None and run.control is control:
+            return run
+        # A plain thread does not know its node. Many runs may share a control, so this comes last.
+        return self._by_control.get((id(control), address.thread.key))
+
+    def _of_calling_node(self, thread: Thread) -> Run | None:
+        marker = conventions.run_marker(conventions.calling_node())
+        return None if marker is None else self._by_marker.get(marker, {}).get(thread.key)
+
+    def _new(self, config: RunnableConfig, address: Address, control: object = None) -> Run:
+        run = Run(address, self.claim_of(config, address.thread), control)
+        if parent := self._of_calling_node(address.thread):
+            writes = conventions.task_writes(conventions.calling_node())
+            if writes is not None and conventions.is_unfinished(writes):
+                run.family, run.node_writes = parent.family, writes
+                run.claim = run.claim or parent.claim
+        return run
 
     def begin(self, config: RunnableConfig, address: Address) -> Run | None:
         """As `of`, for a load. The first load of a run makes it known."""
         configurable, key = config["configurable"], address.thread.key
-        claim = self.claim_of(config, address.thread)
         if "recursion_limit" in config:
             conventions.check_langgraph()
         if (marker := _graph_marker(configurable, address)) is not None:
@@ -199,14 +232,13 @@ class Runs:
             run = by_thread.get(key) or self._around(configurable, address)
             if run is None:
                 conventions.check_marker(marker)
-                run = Run(address, claim, conventions.run_control(configurable))
-                self._by_control[id(run.control), key] = run
+                run = self._new(config, address, conventions.run_control(configurable))
             by_thread[key] = run
         else:
             run, marker = self.of(config, address), conventions.update_marker(config)
             # An update loads its checkpoint once. So this is a caller that uses a config again.
             if marker and (run is None or (run.has_loaded and run.origin == address)):
-                run = Run(address, claim)
+                run = self._new(config, address)
                 self.link(marker, address.thread, run)
         if run and run.claim and (hold := self.holds.get(run.claim)):
             hold.runs.add(run)
@@ -230,7 +262,8 @@ class Runs:
         return self._latest.get(thread.key)
 
     def set_latest(self, thread: Thread, run: Run) -> None:
-        self._latest[thread.key] = run
+        """For a run of a graph whose load was not refused."""
+        self._latest[thread.key] = self._by_control[id(run.control), thread.key] = run
 
 
 def _graph_marker(configurable: Mapping[str, Any], address: Address) -> Any:

@@ -30,7 +30,7 @@ from ..postgres import driver_errors
 from ..postgres.arguments import as_json
 from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
-from ..storage.pending_writes import INTERRUPTED
+from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED
 from . import conflicts, read_reply
 from .bases import WORTH_FETCHING, Around, Bases
 from .cache import Cache, Known
@@ -169,9 +169,9 @@ class Writer:
 
         is_in_step = run is not None and (
             run.token == row.token
-            # From a root put on, only the run's own checkpoints matter to it.
+            # From a new head on, only the run's own checkpoints matter to it.
             or (
-                any(isinstance(call, PutCall) and call.key[0] == ROOT_KEY for call in new)
+                request.row.head_id != row.head_id
                 and not run.remembered
                 and not any(survey.lost_channels(run, key) for key in run.seen_writes)
             )
@@ -254,6 +254,9 @@ def _note(run: Run, call: AnyCall) -> None:
             run.seen_writes.setdefault(call.key, {})[call.stamp] = call.task.channel_mask
         if call.key[0] == ROOT_KEY and call.task.outcome & INTERRUPTED:
             run.asked_at = call.key[1]
+        outcome = call.task.outcome
+        if outcome & RESUMED or (outcome & OUTPUT and call.task.task_id in run.questions):
+            run.has_stored_input = True  # Its input is an answer.
         run.calls_tasks |= call.task.task_path.startswith(conventions.CALLED_TASK)
         return
     if call.after is not None:

@@ -20,6 +20,7 @@ from ..errors import CheckpointRemovedError
 from ..keys import ROOT_KEY, Address, make_config
 from ..storage import headers, pending_writes
 from ..storage.headers import EXTRAS, METADATA_WRITES, Header
+from ..storage.pending_writes import INTERRUPTED
 from ..storage.values import Codec, Value
 from ..storage.versions import next_version
 
@@ -69,7 +70,7 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
     if run.has_loaded and run.is_sure_to_find_nothing(address, config["configurable"]):
         return None, run
     is_start = run.is_graph_run and not run.has_loaded
-    if is_start and (earlier := runs.latest(thread)):
+    if (is_start or run.node_writes is not None) and (earlier := runs.latest(thread)):
         await earlier.wait_until_quiet()
     request: dict[str, object] = {}
     if is_start and not run.claim:  # A claim has made the thread, and keeps it from expiring.
@@ -84,6 +85,9 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
         return None, run
     if is_start:
         runs.set_latest(thread, run)
+        if loaded and reply.writes:
+            calls = reply.calls(address_of(thread, loaded.header))
+            run.questions = {each.task_id for each in calls if each.outcome & INTERRUPTED}
     is_first, found = not run.has_loaded, loaded.header if loaded else None
     writes = reply.writes.get((address.ns_key, found.id), ()) if found else ()
     run.saw_load(address, reply.row, found, {each.stamp: each.channel_mask for each in writes})
