@@ -109,6 +109,14 @@ def durability(configurable: Mapping[str, Any]) -> str:
     return str(configurable.get(_DURABILITY, "async"))
 
 
+def pace(config: Mapping[str, Any]) -> str | None:
+    """For a call of a graph's run: its durability, unless a call that waits could hold up a node.
+
+    That is so with `max_concurrency`, whose slots the saver's calls take too.
+    """
+    return None if config.get("max_concurrency") else durability(config["configurable"])
+
+
 def calling_node() -> Mapping[str, Any]:
     """The `configurable` of the node whose code is running, or that started this task. Or empty."""
     return (var_child_runnable_config.get() or {}).get("configurable") or {}
@@ -247,10 +255,10 @@ def has_work_left(
 
 
 def has_one_task(values: Mapping[str, Any]) -> bool:
-    """Whether it is certain that exactly one node of a `StateGraph` runs next."""
+    """Whether it is certain that exactly one node runs next."""
     triggers = [name for name in values if name.startswith(TRIGGERS)]
     sends = values.get(TASKS, [])
-    return START not in triggers and type(sends) is list and len(triggers) + len(sends) == 1
+    return type(sends) is list and len(triggers) + len(sends) == 1
 
 
 def _all_arrived(channel: str, arrived: Any) -> bool:
@@ -268,6 +276,11 @@ def _all_arrived(channel: str, arrived: Any) -> bool:
 # Checkpoint ids.
 
 _TICKS_PER_SECOND = 10_000_000
+
+
+def new_id() -> str:
+    """One that sorts after those of all the checkpoints that this process has made."""
+    return str(uuid6())
 
 
 def seconds_ahead(checkpoint_id: str) -> float:

@@ -64,10 +64,6 @@ class ThreadConflictError(HeaderSaverError):
             advice = "Its input was stored: do not send it again, but look at the thread's state."
         return f"{self.args[0]} The run has stopped. {advice}"
 
-    def copy(self) -> "ThreadConflictError":
-        """One without the traceback, which would keep the run's objects alive."""
-        return type(self)(*self.args)
-
 
 class ThreadBusyError(ThreadConflictError):
     """Another caller holds the claim on the thread."""

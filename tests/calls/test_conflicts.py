@@ -5,7 +5,7 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +17,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import HeaderSaver, ThreadConflictError
-from langgraph_checkpoint_headers.calls import runs
 from tests.support import graphs
 from tests.support.checkpoints import listed, row_counts, until
 from tests.support.graphs import (
@@ -326,19 +325,6 @@ async def test_message_that_follows_a_stream_left_midway_is_taken(
         assert final["log"] == await stored_log(other, state)
 
 
-@EVERY_DURABILITY
-@pytest.mark.parametrize("is_claimed", [False, True])
-async def test_run_that_ended_at_a_question_is_not_waited_for(
-    saver, other, monkeypatch, is_claimed, durability
-):
-    monkeypatch.setattr(runs, "_NAP_SECONDS", None)  # A nap would raise.
-    graph = echo(saver, node=lambda _: {"log": [interrupt("sure?")]})
-    for given in ({"log": []}, Command(resume="a"), {"log": []}, Command(resume="b")):
-        async with saver.aclaim("t") if is_claimed else nullcontext():
-            await graph.ainvoke(given, thread(), durability=durability)
-    assert await stored_log(other) == ["a", "b"]
-
-
 @pytest.mark.parametrize("neighbour", ["node", "send", "called task"])
 @pytest.mark.parametrize("durability", ["sync", "async"])
 @pytest.mark.parametrize("kind", ["async", "sync"])
@@ -367,7 +353,7 @@ async def test_answer_that_follows_a_stream_left_at_its_question_is_taken(
     graph = builder.compile(checkpointer=saver)
 
     async def is_asked():
-        return (await other.aget_thread("t")).status == "interrupted"
+        return await other.acount_threads(status="interrupted")
 
     for delay in range(12):  # noqa: B007 - `work` reads it
         may_end = asyncio.Event()

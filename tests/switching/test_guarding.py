@@ -17,7 +17,7 @@ from langgraph_checkpoint_headers import (
 from tests.calls import test_claims, test_conflicts
 from tests.calls.test_claims import claimed_turn, elsewhere
 from tests.support import graphs
-from tests.support.checkpoints import ids, listed, on, put
+from tests.support.checkpoints import ids, listed, on, put, until
 from tests.support.graphs import DURABILITIES, disturbed, echo, log_of, state_of, thread, turns
 from tests.support.official import everything
 
@@ -41,8 +41,11 @@ async def test_overtaken_run_is_refused(shadows, old, earlier, durability):
         await turns(echo(old, graphs.DeltaLog), 1)
     returned = []
 
+    async def has_stored_its_input():
+        return durability == "exit" or len(await ids(mine.new, thread())) == 3 * earlier + 2
+
     async def advance():
-        await mine.scope.shared.runs.latest(mine.scope.thread("t")).wait_until_quiet()
+        await until(has_stored_its_input)
         returned.append(await turns(echo(theirs, graphs.DeltaLog), 1, start=9))
 
     with pytest.raises(ThreadConflictError):

@@ -26,6 +26,8 @@ class Bases:
         self._thread, self._cache = thread, cache
         self._by_key: dict[CheckpointKey, Cached] = {}
         self._last: dict[int, Cached] = {}
+        self.read: list[Cached] = []
+        """Those that were just read, and that the cache does not have as the thread is now."""
 
     def add(self, cached: Cached) -> None:
         header = cached.header
@@ -43,7 +45,10 @@ class Bases:
             channels = {name: replace(held, users=0) for name, held in cached.channels.items()}
             if cached.known is self.known:
                 dormant = {name: replace(held, users=0) for name, held in cached.dormant.items()}
-        self.add(Cached(header, channels, self.known, dormant))
+        stored = Cached(header, channels, self.known, dormant)
+        self.add(stored)
+        if header.serves is None and (cached is None or cached.known is not self.known):
+            self.read.append(stored)
 
     def set_recent_apart(self) -> None:
         """As in `add_stored`, before the bytes of any recent value are fetched."""

@@ -1,55 +1,60 @@
-"""Sends the calls that arrive while a thread's write is in flight together in the next one."""
+"""Keeps each thread's calls in a queue, and has them stored in order, many to a commit."""
 
 import asyncio
+import time
 from collections import deque
+from contextvars import Context
+from weakref import WeakKeyDictionary
 
 from .. import telemetry
 from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
-from ..keys import ROOT_KEY
+from ..keys import Address, CheckpointKey, Thread
 from ..limits import MIB
 from ..postgres.database import Database
 from .cache import Cache
+from .pacing import Pace, Queued
+from .run import Run
 from .serialized import AnyCall, PutCall
 from .writer import Writer
 
-_MAX_CALLS = 500
-_MAX_BYTES = 16 * MIB
-# LangGraph makes a put within this many turns of the loop after the writes or put before it.
-_TURNS_TO_PUT = 3
+# The most that one commit takes. While more than this is queued, no call returns before it.
+_MAX_CALLS, _MAX_BYTES = 500, 16 * MIB
+# Calls that are in no hurry wait for the steps that follow them, a tick at a time. They are sent
+# after a tick in which this process did little work, since the graph has paused, or after the last.
+_TICK_SECONDS, _TICKS, _LITTLE_WORK_SECONDS = 0.001, 7, 0.0003
 # New runs wait while more than this many threads have more than this many bytes to store.
 _CROWD_THREADS, _CROWD_BYTES = 16, 64 * MIB
 
-_Waiting = tuple[AnyCall, "asyncio.Future[None]"]
-
 
 class _Line:
-    """One thread's calls that are not stored yet."""
+    """One thread's calls that are not committed yet, oldest first."""
 
     def __init__(self, key: str) -> None:
         self.key = key
-        self.queue: deque[_Waiting] = deque()
-        self.is_sending = False
+        self.queue: deque[Queued] = deque()
+        self.puts: dict[CheckpointKey, PutCall] = {}
+        self.size = 0
+        self.due: Queued | None = None
+        """All up to this call are to be sent now."""
+        self.timer: asyncio.TimerHandle | None = None
         self.sender: asyncio.Task[None] | None = None
 
-    def take(self) -> list[_Waiting]:
-        """A batch has one caller, and one put for each namespace: each is checked on its own."""
-        batch: list[_Waiting] = []
-        first, namespaces, size = self.queue[0][0], set(), 0
-        while self.queue and len(batch) < _MAX_CALLS:
-            call = self.queue[0][0]
+    def next_batch(self) -> list[Queued]:
+        """A batch has one caller and one key."""
+        batch: list[Queued] = []
+        first, size = self.queue[0].call, 0
+        for queued in self.queue:
+            call = queued.call
             size += call.size
-            has_same_caller = call.run is first.run and call.claim == first.claim
             if batch and (
                 size > _MAX_BYTES
-                or not has_same_caller
+                or len(batch) == _MAX_CALLS
+                or call.run is not first.run
+                or call.claim != first.claim
                 or call.codec.cipher is not first.codec.cipher
             ):
                 break
-            if type(call) is PutCall:
-                if call.address.ns_key in namespaces:
-                    break
-                namespaces.add(call.address.ns_key)
-            batch.append(self.queue.popleft())
+            batch.append(queued)
         return batch
 
 
@@ -58,110 +63,171 @@ class Batcher:
         self._database = database
         self._writer = Writer(database, cache, raises_on_conflict=raises_on_conflict)
         self._lines: dict[str, _Line] = {}
-        self._bytes_waiting = 0
+        self._paces: WeakKeyDictionary[Run, dict[int, Pace]] = WeakKeyDictionary()
+        self._size = 0
         self._has_progressed = asyncio.Event()
         self._next_to_start = asyncio.Lock()
 
     async def submit(self, call: AnyCall) -> None:
-        """Return after the commit. Cancelling this does not take the call back."""
+        """Return after the commit, or as `pacing` allows. A cancelled call is still stored."""
         self._database.check_usable()
-        future: asyncio.Future[None] = self._database.loop.create_future()
-        key = call.address.thread.key
+        run, key = call.run, call.address.thread.key
+        if run is not None:
+            run.check_not_refused()
+            run.made_call(call.key[0], call.key[1] if type(call) is PutCall else call.stamp)
         line = self._lines.get(key) or self._lines.setdefault(key, _Line(key))
-        line.queue.append((call, future))
-        self._bytes_waiting += call.size
-        if call.run is not None:
-            call.run.calls_made += 1
-            if call.key[0] == ROOT_KEY:
-                call.run.relatives.add(call.key[1] if type(call) is PutCall else call.stamp)
-        if not line.is_sending:
-            if type(call) is PutCall:
-                # The run's next put waits for this one, so spare it the turns that a task takes.
-                line.is_sending = True
-                try:
-                    await self._send_next(line)
-                except asyncio.CancelledError:
-                    future.cancel()
-                    raise
-                finally:
-                    self._release(line)
-            elif len(line.queue) == 1:
-                self._send_soon(line, _TURNS_TO_PUT)
-        await future
+        waiter: asyncio.Future[None] = self._database.loop.create_future()
+        queued = Queued(call, waiter)
+        line.queue.append(queued)
+        line.size += call.size
+        self._size += call.size
+        if type(call) is PutCall:
+            line.puts[call.key] = call
+        is_urgent = True
+        if run is not None and call.durability in ("async", "sync"):
+            paces = self._paces.setdefault(run, {})
+            pace = paces.get(call.key[0]) or paces.setdefault(call.key[0], Pace())
+            has_room = len(line.queue) < _MAX_CALLS and line.size < _MAX_BYTES
+            is_urgent = pace.place(queued, has_room=has_room)
+        if is_urgent:
+            self._hurry(line)
+        elif line.timer is None:
+            self._linger(line, _TICKS)
+        if queued.waiter is waiter:
+            await waiter
+
+    def queued_put(self, address: Address) -> PutCall | None:
+        line = self._lines.get(address.thread.key)
+        return line.puts.get((address.ns_key, address.checkpoint_id or "")) if line else None
+
+    async def flush(self, thread: Thread) -> None:
+        """Wait until the calls that the thread has queued by now are committed, or have failed."""
+        if line := self._lines.get(thread.key):
+            self._hurry(line)
+            last = line.queue[-1]
+            while not last.is_settled:
+                await self._progress()
+
+    async def catch_up(self, thread: Thread, ns_key: int | None = None) -> None:
+        """For a read, which must see every call that has returned: in a namespace, or in any."""
+        if (line := self._lines.get(thread.key)) and any(
+            each.call.durability == "async" and ns_key in (None, each.call.key[0])
+            for each in line.queue
+        ):
+            await self.flush(thread)
 
     async def finish(self) -> None:
         """Wait until no call is left. One turn of the loop lets those just scheduled begin."""
         await asyncio.sleep(0)
         while self._lines:
+            for line in self._lines.values():
+                self._hurry(line)
             await self._progress()
 
     async def wait_for_room(self) -> None:
         """For a run that starts. Runs make values faster than those can be stored, so without
         this, memory would grow with the number of runs that are started at once."""
         async with self._next_to_start:
-            while self._bytes_waiting > _CROWD_BYTES and len(self._lines) > _CROWD_THREADS:
+            while self._size > _CROWD_BYTES and len(self._lines) > _CROWD_THREADS:
                 await self._progress()
 
     async def _progress(self) -> None:
         self._has_progressed.clear()
         await self._has_progressed.wait()
 
-    def _send_soon(self, line: _Line, turns: int) -> None:
-        """Have a task send what waits, unless a put comes within `turns` and takes it along."""
-        if line.is_sending or not line.queue:
-            return
-        if turns and not any(type(call) is PutCall for call, _ in line.queue):
-            self._database.loop.call_soon(self._send_soon, line, turns - 1)
+    def _linger(self, line: _Line, ticks: int, worked_before: float | None = None) -> None:
+        worked = time.process_time()
+        if not ticks or (worked_before and worked - worked_before < _LITTLE_WORK_SECONDS):
+            self._hurry(line)
         else:
-            line.is_sending = True
-            line.sender = asyncio.create_task(self._send_next(line))
-            line.sender.add_done_callback(lambda _: self._release(line))
+            arguments = line, ticks - 1, worked
+            line.timer = self._database.loop.call_later(_TICK_SECONDS, self._linger, *arguments)
 
-    async def _send_next(self, line: _Line) -> None:
-        batch = line.take()
+    def _hurry(self, line: _Line) -> None:
+        _stop_timer(line)
+        line.due = line.queue[-1]
+        # A task of its own, so that no caller's cancellation leaves a batch's fate unknown.
+        line.sender = line.sender or asyncio.create_task(self._send_due(line), context=Context())
+
+    async def _send_due(self, line: _Line) -> None:
         try:
-            await self._send(line, batch)
-        except asyncio.CancelledError:
-            line.queue.extendleft(reversed(batch))  # A call that is sent twice is stored once.
+            while line.due is not None and not line.due.is_settled:
+                batch = line.next_batch()
+                if batch[-1] is line.queue[-1]:
+                    _stop_timer(line)
+                await self._send(line, batch)
+        except asyncio.CancelledError as cancelled:  # The event loop is closing.
+            self._settle(line, len(line.queue), cancelled)
             raise
+        finally:
+            line.sender = line.due = None
 
-    def _release(self, line: _Line) -> None:
-        line.is_sending = False
-        self._has_progressed.set()
-        if line.queue:
-            self._send_soon(line, _TURNS_TO_PUT)
-        else:
-            del self._lines[line.key]
-
-    async def _send(self, line: _Line, batch: list[_Waiting]) -> None:
-        run = batch[0][0].run
-        error: Exception | None = None
+    async def _send(self, line: _Line, batch: list[Queued]) -> None:
+        """Settle the first calls of the line: the batch, or some of it, or after an outage all."""
+        run = batch[0].call.run
         try:
-            if run is not None and run.refusal is not None:
-                raise run.refusal.copy()
-            await self._writer.write([call for call, _ in batch])
-        except ThreadConflictError as raised:
-            error = raised
+            if run is not None:
+                run.check_not_refused()
+            count = await self._writer.write([each.call for each in batch])
+        except ThreadConflictError as error:
             telemetry.conflicts.add(1)
-            if run is not None:  # It stores nothing more.
-                run.refusal = raised.copy()
-        except (DatabaseUnavailableError, SchemaError) as raised:
+            self._settle(line, len(batch), error)
+        except (DatabaseUnavailableError, SchemaError) as error:
             # Those behind have waited as well, and must not each wait a deadline more.
-            error, batch = raised, [*batch, *line.queue]
-            line.queue.clear()
-        except Exception as raised:
-            error = raised
-            if len(batch) > 1:  # The one at fault fails alone.
-                for waiting in batch:
-                    await self._send(line, [waiting])
-                return
-        for call, future in batch:
-            self._bytes_waiting -= call.size
-            if call.run is not None:
-                call.run.calls_ended += 1
-            if future.done():
+            self._settle(line, len(line.queue), error)
+        except Exception as error:
+            if len(batch) == 1:
+                self._settle(line, 1, error)
+            else:
+                for each in batch:  # The one at fault fails alone.
+                    if not each.is_settled:
+                        await self._send(line, [each])
+        else:
+            self._settle(line, count, None)
+
+    def _settle(self, line: _Line, count: int, error: BaseException | None) -> None:
+        if error is not None:
+            _end_runs(line, count, error)
+        for _ in range(count):
+            queued = line.queue.popleft()
+            call, waiter = queued.call, queued.waiter
+            line.size -= call.size
+            self._size -= call.size
+            if line.puts.get(call.key) is call:
+                del line.puts[call.key]
+            queued.is_settled = True
+            if waiter is None or waiter.done():
                 continue
             if error is None:
-                future.set_result(None)
+                waiter.set_result(None)
+            elif isinstance(error, Exception):
+                waiter.set_exception(error)
             else:
-                future.set_exception(error)
+                waiter.cancel()
+        if not line.queue:
+            _stop_timer(line)
+            del self._lines[line.key]
+        self._has_progressed.set()
+
+
+def _stop_timer(line: _Line) -> None:
+    if line.timer is not None:
+        line.timer.cancel()
+        line.timer = None
+
+
+def _end_runs(line: _Line, count: int, error: BaseException) -> None:
+    """A run stores nothing more after a conflict, or after the loss of a call that has returned."""
+    failed = [*line.queue][:count]
+    waited_for = {each.call.run for each in line.queue if each.waiter and not each.waiter.done()}
+    for each in failed:
+        run, is_conflict = each.call.run, isinstance(error, ThreadConflictError)
+        if run is None or run.refusal or not (is_conflict or each.waiter is None):
+            continue
+        run.refuse(error)
+        # The caller of a claim's run may have left its block, and then sees no error.
+        if run not in waited_for or (is_conflict and run.claim):
+            thread_id = each.call.address.thread.id
+            telemetry.logger.warning(
+                "A run's last steps on %r were not stored: %s", thread_id, error
+            )

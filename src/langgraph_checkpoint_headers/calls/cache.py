@@ -16,6 +16,7 @@ from ..limits import MIB
 from ..storage.groups import Held
 from ..storage.headers import Header, versions_of
 from ..storage.planning import WORTH_EDITING, digest_of
+from ..storage.values import Value
 from .thread_row import ThreadRow
 from .trail import Trail
 
@@ -60,6 +61,9 @@ class Cached(Struct, eq=False):
         """Whether the channel has a value with bytes here, at this version."""
         held = self.channels.get(name)
         return held is not None and held.link.size > 0 and self.version(name) == version
+
+    def bytes_of(self, name: str) -> Value | None:
+        return self.channels[name].value
 
     def version(self, name: str) -> object:
         if self.versions is None:

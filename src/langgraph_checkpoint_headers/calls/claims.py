@@ -10,12 +10,13 @@ from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, Literal, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..errors import HeaderSaverError, ThreadBusyError
 from ..postgres.arguments import as_json
 from ..postgres.database import Database
 from ..telemetry import logger
+from .batcher import Batcher
 from .runs import Hold
 
 T = TypeVar("T")
@@ -38,8 +39,10 @@ class _Queue:
 
 
 class Claims:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, batcher: Batcher) -> None:
+        self._database, self._batcher = database, batcher
+        self._asking: WeakKeyDictionary[Hold, asyncio.Task[int | None]] = WeakKeyDictionary()
+        """Each one's last request for its thread, which gives the attempt, or None if refused."""
         self._held: dict[int, Hold] = {}
         self._queues: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -107,6 +110,7 @@ class Claims:
 
         async def ask() -> int | None:
             thread = hold.thread
+            await self._batcher.flush(thread)  # They may be the late calls of the last holder.
             arguments = thread.key, thread.tenant, thread.id, hold.token, hold.lease, takes_over
             attempt: int | None = (await self._database.fetch("take_claim", *arguments))[0][0]
             if attempt is not None:
@@ -114,19 +118,20 @@ class Claims:
                 self._renew_within(hold.lease * _RENEWAL_SHARE)
             return attempt
 
-        hold.asking = self._start(ask())
-        return await asyncio.shield(hold.asking)
+        self._asking[hold] = asking = self._start(ask())
+        return await asyncio.shield(asking)
 
     async def _free(self, hold: Hold) -> None:
         with suppress(HeaderSaverError):  # Whoever asked has been told.
-            if hold.asking is None or await hold.asking is None:
+            if (asking := self._asking.pop(hold, None)) is None or await asking is None:
                 return
             await self._release(hold)
 
     async def _release(self, hold: Hold) -> None:
         try:
-            await hold.wait_for_runs()
-            await self._database.fetch("free_claim", hold.thread.key, hold.token)
+            await self._batcher.flush(hold.thread)
+            expects_calls = any(not (run.has_ended or run.refusal) for run in hold.runs)
+            await self._database.fetch("free_claim", hold.thread.key, hold.token, expects_calls)
         except HeaderSaverError as error:
             # To raise would hide the block's own outcome, and have a finished turn sent again.
             logger.warning("The claim on thread %r is left to lapse: %s", hold.thread.id, error)

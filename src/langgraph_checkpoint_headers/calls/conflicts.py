@@ -4,7 +4,7 @@ docs/design.md has the table of refusals. Pure: no I/O.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NoReturn
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED, channel_mask
-from .runs import Run
+from .run import Run
 from .serialized import AnyCall, PutCall, WritesCall
 from .thread_row import ThreadRow
 
@@ -92,7 +92,9 @@ def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
     is_disturbed = run is not None and run.token != row.token
     if run and is_disturbed and run.generation not in (None, row.generation):
         refuse(f"Thread {thread.id!r} was deleted or rewritten after this run loaded it.", run)
-    check_claim(thread, call.claim, row, run)
+    is_late = call.claim is not None and (row.claim, row.freed_claim) == (None, call.claim)
+    if not is_late:
+        check_claim(thread, call.claim, row, run)
     if run and run.is_guarded and raises_on_conflict:
         is_root_put = isinstance(call, PutCall) and call.key[0] == ROOT_KEY
         if is_root_put and call.key[1] < run.loaded_head:
@@ -106,6 +108,29 @@ def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
         )
 
 
+def nothing_is_left_to_meet(run: Run, calls: Sequence[AnyCall], survey: Survey) -> bool:
+    """Whether, once these calls are stored, no later call of the run could be refused for what
+    the thread holds now. Then the next can take the quick way."""
+    puts = [call for call in calls if isinstance(call, PutCall)]
+    head = survey.row.head_id or ""
+    is_at_head = head <= run.loaded_head or head in run.put_ids
+    is_at_head |= any(put.key[0] == ROOT_KEY and put.key[1] > head for put in puts)
+    if run.is_guarded and not is_at_head and not (run.is_fork and run.put_ids):
+        return False
+    ended = run.built_on.union(put.after for put in puts if put.after)
+    for key in {*run.seen_writes, *(call.key for call in calls)}:
+        stored, seen = {each.stamp for each in survey.writes.get(key, ())}, run.seen_writes.get(key)
+        if not stored.issuperset(seen or ()) or (
+            key not in ended and stored.difference(seen or ())
+        ):
+            return False
+    return all(_has_seen_memory(ns_key, run, survey) for ns_key, _ in run.remembered)
+
+
+def refusal_of_left_run(left: Run) -> ThreadConflictError:
+    return ThreadConflictError(_ANOTHER_RUN.format(left.origin.thread.id), left.has_stored_input)
+
+
 def _check_rivals(call: AnyCall, run: Run, survey: Survey) -> None:
     """What the run's own nodes have stored is no rival, unless the state would come out wrong."""
     name, head = call.address.thread.id, survey.row.head_id or ""
@@ -114,12 +139,13 @@ def _check_rivals(call: AnyCall, run: Run, survey: Survey) -> None:
     is_overtaken = has_moved and head not in run.relatives
     if isinstance(call, WritesCall):
         has_rival = _write_meets_rival(call, run, survey, is_overtaken=is_overtaken)
-        has_asked = call.task.outcome & INTERRUPTED or run.asked_at == call.key[1]
+        has_asked = call.outcome & INTERRUPTED or run.asked_at == call.key[1]
         hides_question = has_moved and call.key[0] == ROOT_KEY and head > call.key[1] and has_asked
         if hides_question and not (has_rival or is_overtaken):
             refuse(_OWN_NODE.format(name, "the run's question could not be answered"), run)
     else:
-        has_rival = not run.is_fork and (is_overtaken or _has_unseen_memory(call, run, survey))
+        is_overtaken_within = call.remembers and not _has_seen_memory(call.key[0], run, survey)
+        has_rival = not run.is_fork and (is_overtaken or is_overtaken_within)
         if not has_rival and (unseen := _unseen_replayed(call, run, survey)):
             if run.relatives.issuperset(unseen):
                 refuse(_OWN_NODE.format(name, "a DeltaChannel would be rebuilt wrongly"), run)
@@ -132,25 +158,23 @@ def _check_rivals(call: AnyCall, run: Run, survey: Survey) -> None:
         )
 
 
-def _has_unseen_memory(put: PutCall, run: Run, survey: Survey) -> bool:
+def _has_seen_memory(ns_key: int, run: Run, survey: Survey) -> bool:
     """A subgraph that remembers has turns of its own, which it may store before its parent."""
-    if not put.remembers:
-        return False
-    latest = max((key for key in survey.headers if key[0] == put.key[0]), default=None)
-    return latest is not None and latest not in run.remembered
+    latest = max((key for key in survey.headers if key[0] == ns_key), default=None)
+    return latest is None or latest in run.remembered
 
 
 def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtaken: bool) -> bool:
     if call.key in run.built_on:  # It only comes late: its step is stored already.
         return False
     stored = survey.writes.get(call.key, [])
-    task_key, outcome = short_key(call.task.task_id.encode()), call.task.outcome
+    task_key, outcome = short_key(call.task.task_id.encode()), call.outcome
     of_task = [each for each in stored if each.task_key == task_key]
     is_finished = any(each.outcome & OUTPUT for each in of_task)
     if run.is_fork:
         # A fork must only not change what another branch's DeltaChannel is rebuilt from.
         delta_channels = _delta_channels(survey.headers.get(call.key))
-        if is_finished or not call.task.channel_mask & channel_mask(delta_channels):
+        if is_finished or not call.channel_mask & channel_mask(delta_channels):
             return False
         is_overtaken &= call.key[1] == run.loaded_head
     elif is_finished and not outcome & OUTPUT:
@@ -203,7 +227,7 @@ def _lacks_history(put: PutCall, survey: Survey) -> bool:
     trimmed, run = survey.row.trimmed_channels, put.run
     parent = survey.headers.get(put.after) if put.after else None
     # The run found nothing where a prune had been, and began from an empty state.
-    is_unrooted = run and run.is_unrooted and not run.put_ids and put.key[0] == ROOT_KEY
+    is_unrooted = run and run.is_unrooted and put.key[0] == ROOT_KEY
     is_stub = conventions.is_stub(put.metadata)
     if is_unrooted and parent is None and trimmed is not None and (put.parent_id or is_stub):
         return True

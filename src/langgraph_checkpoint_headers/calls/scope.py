@@ -27,8 +27,8 @@ class Shared:
         self.raises_on_conflict = on_conflict == "raise"
         self.cache = Cache(cache_bytes)
         self.runs = Runs()
-        self.claims = Claims(database)
         self.batcher = Batcher(database, self.cache, raises_on_conflict=self.raises_on_conflict)
+        self.claims = Claims(database, self.batcher)
 
 
 class Scope(Struct, frozen=True):
@@ -44,6 +44,12 @@ class Scope(Struct, frozen=True):
 
     def thread(self, thread_id: object) -> Thread:
         return Thread.named(self.tenant, thread_id)
+
+    async def caught_up(self, thread_id: object) -> Thread:
+        """As `thread`, once every call on it that has returned is committed."""
+        thread = self.thread(thread_id)
+        await self.shared.batcher.catch_up(thread)
+        return thread
 
     def address(self, config: RunnableConfig) -> Address:
         return Address.of(self.tenant, config)

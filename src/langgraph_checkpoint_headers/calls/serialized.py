@@ -11,10 +11,11 @@ from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
 from ..storage.values import Codec, Value
-from .runs import Run
+from .run import Run
 
 # In a header's searchable metadata: a prune must not take its namespace for a single call.
 _REMEMBERS = "__remembers__"
+_NO_BYTES = Value("", b"")
 
 
 class Call(Struct, kw_only=True):
@@ -26,6 +27,8 @@ class Call(Struct, kw_only=True):
     run: Run | None = None
     claim: int | None = None
     run_key: str | None = None
+    durability: str | None = None
+    """Its run's, if `pacing` may hold it back or let it return before its commit."""
     remembers: bool = False
     """Whether it is of a subgraph whose next call goes on from this one."""
     at: datetime | None = None
@@ -43,9 +46,12 @@ class Call(Struct, kw_only=True):
 
 class WritesCall(Call, kw_only=True):
     task: TaskWrites
+    outcome: int = 0
+    channel_mask: int = 0
 
     def __post_init__(self) -> None:
-        self.size = self.task.size
+        task = self.task
+        self.size, self.outcome, self.channel_mask = task.size, task.outcome, task.channel_mask
         self.key = self.after = self.address.ns_key, self.address.checkpoint_id or ""
 
 
@@ -71,9 +77,11 @@ class PutCall(Call, kw_only=True):
     has_one_task: bool = False
     predates_v4: bool
     values: dict[str, Value | None]
-    """None for a value that was left unserialized, because the cached parent holds it."""
+    """None for a value that was left unserialized, because the parent holds it."""
+    unchanged: Mapping[str, Value | None] = {}
+    """Those values, where the parent's bytes were at hand."""
     serialize: Callable[[str], Value] | None = None
-    """Gives such a value after all, should the stored parent not hold it."""
+    """Gives any other of them after all, should the stored parent not hold it."""
     versions: Mapping[str, Any] = {}
     carried: Mapping[str, bool] = {}
     """The channels that the caller says have not changed, and whether each is a scalar. A caller
@@ -114,6 +122,19 @@ class PutCall(Call, kw_only=True):
         self.size = sum([len(value.data) for value in self.values.values() if value])
         self.key = self.address.ns_key, self.address.checkpoint_id or ""
         self.after = None if self.parent_id is None else (self.address.ns_key, self.parent_id)
+
+    @property
+    def delta_channels(self) -> list[str]:
+        snapshots = [name for name, value in self.values.items() if value and value.is_snapshot]
+        return [*snapshots, *conventions.counted_channels(self.metadata)]
+
+    def holds(self, name: str, version: object) -> bool:
+        """As `Cached.holds`, while it is queued."""
+        value = self.values.get(name, _NO_BYTES)
+        return (value is None or bool(value.data)) and self.versions.get(name) == version
+
+    def bytes_of(self, name: str) -> Value | None:
+        return self.values[name] or self.unchanged[name]
 
 
 AnyCall = PutCall | WritesCall

@@ -29,6 +29,8 @@ class ThreadRow(Struct, frozen=True, array_like=True, tag="thread", gc=False):
     claim: int | None = None
     is_claimed: bool = False
     """Whether there is a claim that has not lapsed."""
+    freed_claim: int | None = None
+    """The last claim, while the late calls of its runs are still taken."""
 
     @property
     def chains_taken(self) -> int:

@@ -124,7 +124,7 @@ class WriteRequest:
                 continue
             if value is None:
                 assert put.serialize is not None
-                value = put.serialize(name)
+                value = put.unchanged[name] or put.serialize(name)
             candidates = nearby
             if len(value.data) < WORTH_EDITING:
                 candidates = [(name, held) for held in (before, dormant.get(name)) if held]
@@ -226,6 +226,8 @@ class WriteRequest:
         known = self._bases.known
         known.row = self.row if self.row.generation else replace(self.row, generation=generation)
         cache.set_known(self._thread, known, self._planner.recent)
+        for cached in self._bases.read:  # The step's other writes will go on from them too.
+            cache.add(self._thread, cached)
         for put, cached in self._puts:
             if put.has_work or put.remembers or put.key[0] == ROOT_KEY:
                 cache.add(self._thread, cached, is_put=True)
@@ -280,9 +282,9 @@ class WriteRequest:
             call_id=call.stamp,
             seq=seq,
             task_key=short_key(task.task_id.encode()),
-            channel_mask=task.channel_mask,
+            channel_mask=call.channel_mask,
             slots=len(task.slots),
-            outcome=task.outcome,
+            outcome=call.outcome,
             run_key=call.run_key,
             group_id=next(iter(linked.values())).group_id if linked else None,
             places=places_as_numbers(link.place for link in task.links) if linked else None,
@@ -310,7 +312,7 @@ def _answers(calls: list[AnyCall]) -> bool | None:
     While a subgraph works on its answer, the root has only its question to show.
     """
     for call in reversed(calls):
-        outcome = call.task.outcome if isinstance(call, WritesCall) else 0
+        outcome = call.outcome if isinstance(call, WritesCall) else 0
         if outcome & pending_writes.HALTS:
             if call.key[0] == ROOT_KEY:
                 return False

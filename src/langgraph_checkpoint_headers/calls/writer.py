@@ -21,21 +21,21 @@ from ..errors import (
     DecodingError,
     HeaderSaverError,
     InvalidInputError,
+    ThreadConflictError,
     TranscriptEntryExistsError,
 )
 from ..keys import ROOT_KEY, Address, CheckpointKey, namespace_key
 from ..limits import MIB
 from ..paging import in_thread_if_heavy
 from ..postgres import driver_errors
-from ..postgres.arguments import as_json
+from ..postgres.arguments import as_json, as_texts
 from ..postgres.database import Database, Transaction
 from ..storage.groups import Held
-from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED
 from . import conflicts, read_reply
 from .bases import WORTH_FETCHING, Around, Bases
 from .cache import Cache, Known
 from .conflicts import StoredCall, Survey
-from .runs import Run
+from .run import Run
 from .serialized import AnyCall, PutCall
 from .thread_row import ThreadRow
 from .write_request import WriteRequest
@@ -55,19 +55,29 @@ class Stored(Struct, frozen=True):
 
     calls: Sequence[AnyCall]
     request: WriteRequest | None
+    """None if an earlier attempt has stored the calls."""
+    seq: int
     generation: int
     is_in_step: bool
     """Whether the calls' run now knows all that matters of the thread."""
+    taken_back: Run | None = None
+    """A run that was left, and whose late calls have made way for these."""
 
     def remember(self, cache: Cache) -> None:
         if self.request is not None:
             self.request.remember(cache, self.generation)
-        if run := self.calls[0].run:
-            run.generation = self.generation
-            if self.is_in_step and self.request is not None:
-                run.token = self.request.row.token
-            for call in self.calls:
-                _note(run, call)
+        if (run := self.calls[0].run) is None:
+            return
+        token = self.request.row.token if self.request and self.is_in_step else None
+        run.saw_commit(self.generation, token)
+        for call in self.calls:
+            if isinstance(call, PutCall):
+                run.stored_put(call, self.seq)
+            else:
+                run.stored_writes(call, self.seq)
+        if (left := self.taken_back) is not None:
+            left.lose_input_after(run.loaded_head)
+            left.refuse(conflicts.refusal_of_left_run(left))
 
 
 _decode_reply = msgspec.json.Decoder(_Reply).decode
@@ -78,23 +88,27 @@ class Writer:
         self._database, self._cache = database, cache
         self._raises_on_conflict = raises_on_conflict
 
-    async def write(self, calls: Sequence[AnyCall]) -> None:
-        """The calls are of one thread, run and claim. They are stored together or not at all."""
-        conditions = [call.before_commit for call in calls if call.before_commit]
+    async def write(self, calls: Sequence[AnyCall]) -> int:
+        """Store the first few calls, and usually all, in one commit. Return how many.
+
+        They are of one thread, run and claim.
+        """
+        has_conditions = any(call.before_commit for call in calls)
 
         async def write_locked(transaction: Transaction) -> Stored:
             stored = await self.write_carefully(transaction, calls)
-            await asyncio.gather(*(condition() for condition in conditions))
+            await asyncio.gather(*(c.before_commit() for c in stored.calls if c.before_commit))
             return stored
 
-        stored = None if conditions else await self._write_quickly(calls)
+        stored = None if has_conditions else await self._write_quickly(calls)
         stored = stored or await self._database.transact(
-            write_locked, waits_on_others=bool(conditions)
+            write_locked, waits_on_others=has_conditions
         )
         stored.remember(self._cache)
         if stored.request is not None:
-            telemetry.bytes_given.add(sum([call.size for call in calls]))
+            telemetry.bytes_given.add(sum([call.size for call in stored.calls]))
             telemetry.bytes_stored.add(stored.request.stored_bytes)
+        return len(stored.calls)
 
     async def _write_quickly(self, calls: Sequence[AnyCall]) -> Stored | None:
         first = calls[0]
@@ -120,30 +134,39 @@ class Writer:
                 return None
             raise
         generation = _decode_reply(text).generation
-        return None if generation is None else Stored(calls, request, generation, True)
+        if generation is None:
+            return None
+        return Stored(calls, request, request.row.seq, generation, True)
 
     async def write_carefully(
         self, transaction: Transaction, calls: Sequence[AnyCall], *, is_checked: bool = True
     ) -> Stored:
-        """Lock the thread, read what the calls depend on, and store those that are not stored."""
+        """Lock the thread, read what the calls depend on, and store them or the first few."""
         first = calls[0]
-        thread, run = first.address.thread, first.run
-        [locked] = await transaction.fetch(
-            "lock_or_create_thread", thread.key, thread.tenant, thread.id
-        )
-        home = thread.key, locked["partition_key"]
-        row = read_reply.decode_thread(locked["info"])
-        survey = await _survey(transaction, home, row, calls)
-        new = [call for call in calls if not survey.holds(call)]
-        assert row.generation is not None
-        if not new:
-            return Stored(calls, None, row.generation, False)
-        for call in new if is_checked else ():
-            conflicts.check(call, survey, raises_on_conflict=self._raises_on_conflict)
+        thread, run, left = first.address.thread, first.run, None
+        home, survey = await _lock_and_survey(transaction, calls)
+        generation = survey.row.generation
+        assert generation is not None
+        # What is stored is a prefix of the calls, also if a prune has removed some of it since.
+        if count := max((n for n, call in enumerate(calls, 1) if survey.holds(call)), default=0):
+            return Stored(calls[:count], None, survey.row.seq, generation, False)
+        if is_checked:
+            calls = _up_to_second_put(calls)
+            try:
+                self._check(calls, survey)
+            except ThreadConflictError:
+                if run is None or (left := run.left_run) is None:
+                    raise
+                await _take_back(transaction, home, left, run)
+                _, survey = await _lock_and_survey(transaction, calls)
+                if (survey.row.head_id or "") != run.loaded_head:
+                    raise
+                self._check(calls, survey)
 
+        row = survey.row
         replaced = {
             c.key: survey.headers[c.key]
-            for c in new
+            for c in calls
             if isinstance(c, PutCall) and c.key in survey.headers
         }
         known = self._cache.known(thread)
@@ -152,9 +175,9 @@ class Writer:
         bases = Bases(thread, known, self._cache)
         for header in survey.headers.values():
             bases.add_stored(header)
-        await _fetch_bases(transaction, bases, new)
+        await _fetch_bases(transaction, bases, calls)
         request = WriteRequest(thread, bases, first.codec)
-        for call in new:
+        for call in calls:
             request.add(bases.around(call), replaced.get(call.key))
         claim = first.claim if is_checked else row.claim
         arguments = await in_thread_if_heavy(request.bytes_to_pack, lambda: request.pack(claim))
@@ -164,19 +187,36 @@ class Writer:
         [[text]] = await transaction.fetch("write", *astuple(arguments))
         reply = _decode_reply(text)
         if reply.broken_rule:
-            raise _transcript_error(reply.broken_rule, new[-1].address)
+            raise _transcript_error(reply.broken_rule, calls[-1].address)
         assert reply.generation is not None, "The token cannot change under the lock."
-
         is_in_step = run is not None and (
-            run.token == row.token
-            # From a new head on, only the run's own checkpoints matter to it.
-            or (
-                request.row.head_id != row.head_id
-                and not run.remembered
-                and not any(survey.lost_channels(run, key) for key in run.seen_writes)
-            )
+            run.token == row.token or conflicts.nothing_is_left_to_meet(run, calls, survey)
         )
-        return Stored(calls, request, row.generation, is_in_step)
+        return Stored(calls, request, request.row.seq, generation, is_in_step, left)
+
+    def _check(self, calls: Sequence[AnyCall], survey: Survey) -> None:
+        for call in calls:
+            conflicts.check(call, survey, raises_on_conflict=self._raises_on_conflict)
+
+
+def _up_to_second_put(calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
+    """Each call is judged against the database alone, so a put's parent has to be stored first."""
+    namespaces = set()
+    for count, call in enumerate(calls):
+        if isinstance(call, PutCall):
+            if call.key[0] in namespaces:
+                return calls[:count]
+            namespaces.add(call.key[0])
+    return calls
+
+
+async def _take_back(transaction: Transaction, home: tuple[str, int], left: Run, run: Run) -> None:
+    """Remove what a run that was left has stored in the root namespace since `run` loaded it."""
+    assert run.start is not None
+    ids = [each for each in left.family if isinstance(each, str) and each > run.loaded_head]
+    stamps = as_texts(each for each in left.family if isinstance(each, int))
+    await transaction.fetch("take_back", *home, ids, stamps, run.start.seq)
+    await transaction.fetch("refresh_thread", *home, False, None, None)
 
 
 def _is_routine(around: Around, row: ThreadRow) -> bool:
@@ -187,7 +227,7 @@ def _is_routine(around: Around, row: ThreadRow) -> bool:
             return False
         if call.key[0] == ROOT_KEY and call.key[1] <= (row.head_id or ""):
             return False
-        if call.after == call.key or (call.run and call.run.is_unrooted and not call.run.put_ids):
+        if call.after == call.key or (call.run and call.run.is_unrooted):
             return False
     elif call.size < WORTH_FETCHING:
         return True
@@ -197,22 +237,27 @@ def _is_routine(around: Around, row: ThreadRow) -> bool:
     return not (lacks_root or lacks_bytes or around.without_snapshot())
 
 
-async def _survey(
-    transaction: Transaction, home: tuple[str, int], row: ThreadRow, calls: Sequence[AnyCall]
-) -> Survey:
-    survey = Survey(row, {}, defaultdict(list))
-    if not row.seq:
-        return survey
-    run = calls[0].run
+async def _lock_and_survey(
+    transaction: Transaction, calls: Sequence[AnyCall]
+) -> tuple[tuple[str, int], Survey]:
+    """Return the thread's key and partition, and what it holds."""
+    thread, run = calls[0].address.thread, calls[0].run
+    [locked] = await transaction.fetch(
+        "lock_or_create_thread", thread.key, thread.tenant, thread.id
+    )
+    home = thread.key, locked["partition_key"]
+    survey = Survey(read_reply.decode_thread(locked["info"]), {}, defaultdict(list))
+    if not survey.row.seq:
+        return home, survey
     # An id of None stands for a namespace's latest checkpoint.
     wanted: dict[tuple[int, str | None], None] = dict.fromkeys(run.seen_writes if run else ())
+    wanted |= {(ns_key, None): None for ns_key, _ in (run.remembered if run else ())}
     for call in calls:
         wanted[call.key] = None
         if call.after:
             wanted[call.after] = None
         for namespace in conventions.enclosing(call.address.namespace):
             wanted[namespace_key(namespace), None] = None
-    thread = calls[0].address.thread
     for ns_key, checkpoint_id, info, body, *stored in await transaction.fetch(
         "survey", *home, as_json([*wanted])
     ):
@@ -221,7 +266,7 @@ async def _survey(
             survey.writes[key].append(StoredCall(*stored))
         else:
             survey.headers[key] = read_reply.decode_header(thread, info, body)
-    return survey
+    return home, survey
 
 
 async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[AnyCall]) -> None:
@@ -246,33 +291,6 @@ async def _fetch_bases(transaction: Transaction, bases: Bases, calls: Sequence[A
     if likely:
         with suppress(DamagedDataError, DecodingError):  # The calls can be stored without them.
             await read_reply.fill(transaction, cipher, thread, list(likely))
-
-
-def _note(run: Run, call: AnyCall) -> None:
-    if not isinstance(call, PutCall):
-        if call.key not in run.built_on:
-            run.seen_writes.setdefault(call.key, {})[call.stamp] = call.task.channel_mask
-        if call.key[0] == ROOT_KEY and call.task.outcome & INTERRUPTED:
-            run.asked_at = call.key[1]
-        outcome = call.task.outcome
-        if outcome & RESUMED or (outcome & OUTPUT and call.task.task_id in run.questions):
-            run.has_stored_input = True  # Its input is an answer.
-        run.calls_tasks |= call.task.task_path.startswith(conventions.CALLED_TASK)
-        return
-    if call.after is not None:
-        run.built_on.add(call.after)
-        run.seen_writes.pop(call.after, None)
-    if call.remembers:
-        run.remembered.add(call.key)
-    if call.key[0] == ROOT_KEY:
-        run.put_ids.add(call.key[1])
-        run.may_write_more = call.has_work or conventions.is_stub(call.metadata)
-        run.lone_step = call.key[1] if call.has_one_task else None
-        # An input checkpoint holds the input only as a task, which the next input would discard.
-        run.has_stored_input |= call.metadata.get(conventions.SOURCE) in (
-            conventions.FROM_STEP,
-            conventions.FROM_UPDATE,
-        )
 
 
 def _transcript_error(rule: str, address: Address) -> HeaderSaverError:

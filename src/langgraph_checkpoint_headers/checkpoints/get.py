@@ -13,7 +13,7 @@ from .. import conventions, telemetry
 from ..calls import conflicts
 from ..calls.cache import Cached, Known
 from ..calls.read_reply import Reading, ReadReply, address_of, read
-from ..calls.runs import Run
+from ..calls.run import Run
 from ..calls.scope import Scope
 from ..calls.thread_row import ThreadRow
 from ..errors import CheckpointRemovedError
@@ -26,6 +26,8 @@ from ..storage.versions import next_version
 
 # A worker waits for its clock to catch up with a thread's by at most this many seconds.
 _MOST_SKEW = 1
+# A run loads its thread again while the saver's last run on it makes calls, but not for ever.
+MOST_LOADS = 3
 
 
 class Loaded(Struct, frozen=True):
@@ -63,51 +65,71 @@ async def get_tuple(scope: Scope, config: RunnableConfig) -> CheckpointTuple | N
 
 async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | None, Run | None]:
     """Load a checkpoint, and note what the caller has now seen if it is a run."""
-    address, runs = scope.address(config), scope.shared.runs
-    thread, run = address.thread, runs.begin(config, address)
+    address, configurable = scope.address(config), config["configurable"]
+    run = scope.shared.runs.begin(config, address)
     if run is None:
         return await load(scope, address), None
-    if run.has_loaded and run.is_sure_to_find_nothing(address, config["configurable"]):
+    is_first = run.start is None
+    if is_first:
+        reply, loaded = await _start(scope, run, address, configurable)
+    elif run.is_sure_to_find_nothing(address, configurable):
         return None, run
-    is_start = run.is_graph_run and not run.has_loaded
-    if (is_start or run.node_writes is not None) and (earlier := runs.latest(thread)):
-        await earlier.wait_until_quiet()
+    else:
+        await scope.shared.batcher.catch_up(address.thread, address.ns_key)
+        reply, loaded = await _load(scope, address, None, {})
+    found = loaded.header if loaded else None
+    # A run that names its checkpoint also looks at the latest one, but does not go on from it.
+    if found and (is_first or address.ns_key != ROOT_KEY):
+        writes = reply.writes.get((address.ns_key, found.id), ())
+        run.saw_checkpoint(found, {each.stamp: each.channel_mask for each in writes})
+    if conventions.remembers(address.namespace, configurable):
+        run.saw_memory((address.ns_key, found.id if found else ""))
+    return loaded, run
+
+
+async def _start(
+    scope: Scope, run: Run, address: Address, configurable: Mapping[str, Any]
+) -> tuple[ReadReply, Loaded | None]:
+    """A run's first load, which may refuse it."""
+    shared, thread = scope.shared, address.thread
     request: dict[str, object] = {}
-    if is_start and not run.claim:  # A claim has made the thread, and keeps it from expiring.
+    if run.is_graph_run and not run.claim:  # A claim makes the thread, and keeps it from expiring.
         request["create"] = thread.tenant, thread.id
-        if conventions.durability(config["configurable"]) == "exit":
+        if conventions.durability(configurable) == "exit":
             request["touch"] = True
-    reply, loaded = await _load(scope, address, None, request)
-    if is_start:
-        conflicts.check_claim(thread, run.claim, reply.row or ThreadRow(), run)
-    if reply.row is None:
-        run.has_loaded = True
-        return None, run
-    if is_start:
-        runs.set_latest(thread, run)
-        if loaded and reply.writes:
-            calls = reply.calls(address_of(thread, loaded.header))
-            run.questions = {each.task_id for each in calls if each.outcome & INTERRUPTED}
-    is_first, found = not run.has_loaded, loaded.header if loaded else None
-    writes = reply.writes.get((address.ns_key, found.id), ()) if found else ()
-    run.saw_load(address, reply.row, found, {each.stamp: each.channel_mask for each in writes})
-    if conventions.remembers(address.namespace, config["configurable"]):
-        run.remembered.add((address.ns_key, found.id if found else ""))
-    if is_first and run.is_guarded and (skew := conventions.seconds_ahead(run.loaded_head)):
+    earlier = shared.runs.unfinished(thread)
+    run.follow(earlier)
+    for _ in range(MOST_LOADS):
+        calls = len(earlier.family) if earlier else 0
+        await shared.batcher.flush(thread)
+        reply, loaded = await _load(scope, address, None, dict(request))
+        # The earlier run may have been left just now. Then its last calls are on their way, and
+        # under durability="exit" all of them are. This run would rather have them than undo them.
+        if earlier is None or (len(earlier.family) == calls and earlier.namespaces):
+            break
+    row, questions = reply.row or ThreadRow(), set()
+    if run.is_graph_run:
+        conflicts.check_claim(thread, run.claim, row, run)
+        shared.runs.admit(run)
+        tasks = reply.calls(address_of(thread, loaded.header)) if loaded and reply.writes else ()
+        questions = {each.task_id for each in tasks if each.outcome & INTERRUPTED}
+    run.saw_start(row, questions)
+    if run.is_guarded and (skew := conventions.seconds_ahead(run.loaded_head)):
         # The greatest id is the latest, and LangGraph makes ids from the clock.
         if skew <= _MOST_SKEW:
             await asyncio.sleep(skew)
-        elif is_start and scope.shared.raises_on_conflict:
+        elif run.is_graph_run and shared.raises_on_conflict:
             conflicts.refuse_slow_clock(thread, run)
-    if is_start:
-        await scope.shared.batcher.wait_for_room()
-    return loaded, run
+    if run.is_graph_run:
+        await shared.batcher.wait_for_room()
+    return reply, loaded
 
 
 async def load(
     scope: Scope, address: Address, channels: Sequence[str] | None = None
 ) -> Loaded | None:
     """Fetch a checkpoint's bytes: all of them, or with `channels` those alone and no writes."""
+    await scope.shared.batcher.catch_up(address.thread)
     return (await _load(scope, address, channels, {}))[1]
 
 

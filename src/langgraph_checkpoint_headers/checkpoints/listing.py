@@ -96,7 +96,7 @@ async def header_pages(
     """Greatest id first, across every namespace and thread that the query covers."""
     config: RunnableConfig = {} if query.config is None else query.config
     given = configurable_of(config)
-    thread = scope.thread(given["thread_id"]) if "thread_id" in given else None
+    thread = await scope.caught_up(given["thread_id"]) if "thread_id" in given else None
     ns_key = None
     if given.get("checkpoint_ns") is not None:
         ns_key = namespace_key(given["checkpoint_ns"])

@@ -52,13 +52,14 @@ def serialize_put(
     if extras:
         objects[EXTRAS] = extras
 
-    parent = scope.shared.cache.find(after) if carried else None
+    shared = scope.shared
+    parent = (shared.batcher.queued_put(after) or shared.cache.find(after)) if carried else None
     unchanged: dict[str, Value | None] = {}
     values: dict[str, Value | None] = {}
     pointed = {}
     for name, value in objects.items():
         if parent and carried.get(name) is False and parent.holds(name, versions[name]):
-            values[name], unchanged[name] = None, parent.channels[name].value
+            values[name], unchanged[name] = None, parent.bytes_of(name)
             continue
         check_text("A channel's name", name)
         if isinstance(value, _POINTERS):
@@ -75,7 +76,8 @@ def serialize_put(
         has_work=has_work,
         has_one_task=has_one_task(objects),
         values=values,
-        serialize=lambda name: unchanged[name] or codec.dump(name, objects[name]),
+        unchanged=unchanged,
+        serialize=lambda name: codec.dump(name, objects[name]),
         versions=versions,
         carried=carried,
         unvalued=unvalued,
@@ -120,12 +122,11 @@ async def store_writes(scope: Scope, writes: WritesCall) -> None:
 def _caller(scope: Scope, config: RunnableConfig, address: Address) -> dict[str, Any]:
     address.thread.check_writable()
     run = scope.shared.runs.of(config, address)
-    if run is not None:
-        run.namespaces.add(address.ns_key)
     claim = run.claim if run else scope.shared.runs.claim_of(config, address.thread)
     return {
         "run": run,
         "claim": claim,
+        "durability": conventions.pace(config) if run and run.is_graph_run else None,
         "run_key": run_key(metadata.run_id_of(config)),
         "remembers": conventions.remembers(address.namespace, config["configurable"]),
     }

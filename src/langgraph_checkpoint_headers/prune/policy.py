@@ -34,7 +34,7 @@ async def prune(
     older_than: timedelta | None,
     dry_run: bool,
 ) -> Removed:
-    named = [scope.thread(name) for name in check_names("thread_ids", thread_ids)]
+    named = [await scope.caught_up(name) for name in check_names("thread_ids", thread_ids)]
     check_strategy(strategy)
     check_duration("older_than", older_than)
     if not isinstance(keep, int) or keep < 1:

@@ -135,7 +135,8 @@ class Browsing(SaverCore):
         self, thread_id: str, *, with_interrupts: bool = False
     ) -> ThreadSummary | None:
         """One thread as `alist_threads` would list it, or None if it does not exist."""
-        return await directory.get_thread(self.scope, self.scope.thread(thread_id), with_interrupts)
+        scope = self.scope
+        return await directory.get_thread(scope, await scope.caught_up(thread_id), with_interrupts)
 
     async def aupdate_thread(
         self, thread_id: str, *, metadata: dict[str, Any] | None = None, pinned: bool | None = None
@@ -148,7 +149,9 @@ class Browsing(SaverCore):
             pinned: True keeps the thread from expiring, and False lets it expire again.
         """
         scope = self.scope
-        return await directory.update_thread(scope, scope.thread(thread_id), metadata, pinned)
+        return await directory.update_thread(
+            scope, await scope.caught_up(thread_id), metadata, pinned
+        )
 
     def alist_tenants(self) -> AsyncIterator[str]:
         """The names of the tenants with a thread or a memory, in order. A tenant sees itself."""
@@ -176,7 +179,7 @@ class Browsing(SaverCore):
                 also apply to each checkpoint that has the key.
         """
         scope = self.scope
-        source, target = scope.thread(source_thread_id), scope.thread(target_thread_id)
+        source, target = await scope.caught_up(source_thread_id), scope.thread(target_thread_id)
         await copying.copy(scope, source, target, metadata, None if at is None else branch.cut(at))
 
     async def aredact(self, thread_id: str, texts: Iterable[str]) -> int:
@@ -194,7 +197,7 @@ class Browsing(SaverCore):
         Returns:
             How many stored values held one of them.
         """
-        return await redact_thread(self.scope, self.scope.thread(thread_id), texts)
+        return await redact_thread(self.scope, await self.scope.caught_up(thread_id), texts)
 
     get_channels = blocking(aget_channels)
     get_progress = blocking(aget_progress)

@@ -68,11 +68,7 @@ class Claiming(SaverCore):
             yield Claim.of(hold, attempt)
         finally:
             hold.is_over = True
-            try:
-                # Here as well, since a run that was left cleans up on this event loop.
-                await hold.wait_for_runs()
-            finally:
-                await forward(database, lambda: claims.free(hold))
+            await forward(database, lambda: claims.free(hold))
 
     @contextmanager
     def claim(

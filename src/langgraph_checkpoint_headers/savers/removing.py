@@ -18,7 +18,7 @@ from .sync_bridge import blocking
 class Removing(SaverCore):
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete a thread with all its history. A run under way on it gets an error."""
-        await locking.delete_one(self.scope, self.scope.thread(thread_id))
+        await locking.delete_one(self.scope, await self.scope.caught_up(thread_id))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Remove these runs' checkpoints and writes. Every other checkpoint keeps its state.

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from ..calls.runs import Run
+from ..calls.run import Run
 from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Thread
@@ -65,7 +65,7 @@ async def save(
 def stop_guarding(run: Run | None) -> None:
     """Our side has missed a call of this run, and would take a repair's copy for a rival's."""
     if run is not None:
-        run.is_guarded, run.has_loaded = False, True
+        run.stop_guarding()
 
 
 async def end_runs(scope: Scope, thread: Thread) -> None:

@@ -104,6 +104,7 @@ def _serialized(serialize: Callable[[], C], is_copy: bool) -> Callable[[], C]:
     try:
         call = serialize()
         call.is_copy = is_copy
+        call.durability = None  # The other side is written only once this one has committed.
         outcome.set_result(call)
     except HeaderSaverError as error:
         outcome.set_exception(error)

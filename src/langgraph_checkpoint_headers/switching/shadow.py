@@ -30,7 +30,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from .. import conventions
 from ..calls.claims import IfBusy
-from ..calls.runs import Run
+from ..calls.run import Run
 from ..calls.scope import Scope
 from ..checkpoints import get
 from ..errors import InputTypeError, InvalidInputError, ThreadConflictError, TransferError
@@ -95,6 +95,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         self._checker = _CHECKERS[read_from](self._old_side, timeout, tenant_from, kept)
         self._standby = self._checker.standby
         self._standings: LRUCache[str, Standing] = LRUCache(100_000)
+        self._saving: dict[asyncio.Future[Any], str] = {}
+        """The calls that are on their way to both sides, with the keys of their threads."""
 
     def _use(self, old: BaseCheckpointSaver[Any], new: BaseHeaderSaver) -> None:
         self.old, self.new = old, new
@@ -161,7 +163,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         address, runs = scope.address(config), scope.shared.runs
         thread, standing = address.thread, self._standings.get(address.thread.key)
         if standing is None or conventions.TASK_ID not in config["configurable"]:
-            standing = await self._check(thread, address.checkpoint_id)
+            standing = await self._check_when_saved(thread, address.checkpoint_id)
         run = runs.begin(config, address) if self._side_for(standing) is self._old_side else None
         if run is not None:
             # Ours comes first, so that the run has seen at least what our side takes it to have.
@@ -340,8 +342,9 @@ class ShadowSaver(BaseCheckpointSaver[str]):
                 standing = await self._check(thread)
             side = self._side_for(standing)
             saving = savings.get(side) or serialize(side is self._old_side)
-            if run is not None and run.refusal is not None:
-                raise run.refusal.copy()
+            if run is not None:
+                run.check_not_refused()
+                run.follow(None)  # What the old saver has stored cannot be taken back.
             if standing is Standing.ABSENT or (first_id and standing is Standing.IN_STEP):
                 await self._on_standby(thread, run, partial(self._note_start, thread, first_id))
             try:
@@ -352,8 +355,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
                 raise
 
         saved = asyncio.create_task(save())
-        if run is not None:
-            run.count_call(saved)
+        self._saving[saved] = thread.key
+        saved.add_done_callback(self._saving.pop)
         # Cancelling a call does not take it back, or one side could be left without it.
         return await asyncio.shield(saved)
 
@@ -382,6 +385,15 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         if standing in (Standing.DELETED, Standing.FOREIGN):
             return self._new_side
         return self._read_side
+
+    async def _check_when_saved(self, thread: Thread, checkpoint_id: str | None) -> Standing:
+        """A run that was left just now is still making its last calls, which a load should see."""
+        standing = await self._check(thread, checkpoint_id)
+        for _ in range(get.MOST_LOADS):
+            if saving := [call for call, key in self._saving.items() if key == thread.key]:
+                await asyncio.wait(saving)
+                standing = await self._check(thread, checkpoint_id)
+        return standing
 
     async def _check(self, thread: Thread, checkpoint_id: str | None = None) -> Standing:
         standing = await self._checker.check(self.scope, thread, checkpoint_id)

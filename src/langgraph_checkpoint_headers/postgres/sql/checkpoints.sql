@@ -31,11 +31,20 @@ SELECT found.* FROM jsonb_array_elements($3::text::jsonb) wanted, LATERAL (
            NULL::bigint, NULL::bigint, NULL::smallint, NULL::bigint
     FROM {schema}.headers
     WHERE {of_thread} AND ns_key = (wanted->0)::bigint AND checkpoint_id = coalesce(wanted->>1, (
-        SELECT max(checkpoint_id) FROM {schema}.headers
-        WHERE {of_thread} AND ns_key = (wanted->0)::bigint AND serves IS NULL))
+        SELECT checkpoint_id FROM {schema}.headers
+        WHERE {of_thread} AND ns_key = (wanted->0)::bigint AND serves IS NULL
+        ORDER BY checkpoint_id DESC LIMIT 1))
     UNION ALL (
         SELECT ns_key, checkpoint_id, NULL, NULL, call_id, task_key, outcome, channel_mask
         FROM {schema}.writes
         WHERE {of_thread} AND ns_key = (wanted->0)::bigint AND checkpoint_id = wanted->>1
         ORDER BY seq)
 ) found
+
+-- name: take_back
+-- Removes the root checkpoints $3, and the root's pending writes $4 that came after call number $5.
+WITH gone AS (
+    DELETE FROM {schema}.headers WHERE {of_thread} AND ns_key = 0 AND checkpoint_id = ANY ($3::text[])
+)
+DELETE FROM {schema}.writes
+WHERE {of_thread} AND ns_key = 0 AND call_id = ANY ($4::text[]::bigint[]) AND seq > $5

@@ -2,7 +2,7 @@
 SELECT {schema}.take_claim($1, $2, $3, $4, $5, $6, {saver})
 
 -- name: free_claim
-SELECT {schema}.free_claim($1, $2, {saver})
+SELECT {schema}.free_claim($1, $2, {saver}, $3)
 
 -- name: renew_claims
 -- $1 holds each claim's thread key, token and lease.

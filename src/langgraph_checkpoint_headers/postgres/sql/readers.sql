@@ -10,7 +10,7 @@ thread_key = key AND partition_key = {partition}
 -- name: thread_info
 json_build_array('thread', generation, token, seq, head_id, head_has_work, written_id, halted_id,
                  last_chain, recent, trimmed_channels, claim,
-                 claim IS NOT NULL AND claimed_until > now())::text
+                 claim IS NOT NULL AND claimed_until > now(), freed_claim)::text
 
 -- name: here
 -- Empty if the thread has just moved. With IS TRUE, no plan looks for it by the partition's index.

@@ -25,7 +25,8 @@ BEGIN
                     WHEN thread.claimed_until <= now() THEN thread.claim_attempt + 1
                     WHEN takes_over THEN 1 END;
     lapses_at := clock_timestamp() + make_interval(secs => lease);
-    UPDATE threads SET claim = mine, claimed_until = lapses_at, claim_attempt = attempt
+    UPDATE threads SET claim = mine, claimed_until = lapses_at, claim_attempt = attempt,
+                       freed_claim = NULL
     WHERE thread_key = key AND attempt IS NOT NULL;
     RETURN attempt;
 END

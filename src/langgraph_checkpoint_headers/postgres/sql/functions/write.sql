@@ -44,7 +44,9 @@ BEGIN
     UPDATE threads SET
         token = new_token, seq = new_seq, last_chain = new_last_chain, recent = new_recent,
         head_id = head, head_has_work = head_works, written_id = written, halted_id = halted,
-        claim = held_claim, is_answered = coalesce(answers, is_answered),
+        claim = CASE WHEN claim = held_claim THEN claim END,
+        freed_claim = CASE WHEN freed_claim = held_claim THEN freed_claim END,
+        is_answered = coalesce(answers, is_answered),
         status = CASE WHEN must_look_up_status THEN status ELSE status_of(false, false, head_works) END,
         is_copy = are_copies AND (is_copy OR seq = 0),
         created_at = least(created_at, first_at),
@@ -56,7 +58,8 @@ BEGIN
                         ELSE coalesce(metadata, labels) END
     WHERE thread_key = key AND token = known_token AND broken_rule IS NULL
       -- A claim that has lapsed is still its holder's, until someone else claims or writes.
-      AND (claim IS NOT DISTINCT FROM held_claim OR (held_claim IS NULL AND claimed_until <= now()))
+      AND (claim IS NOT DISTINCT FROM held_claim OR (held_claim IS NULL AND claimed_until <= now())
+           OR (claim IS NULL AND freed_claim = held_claim))
     RETURNING partition_key, generation INTO part, born;
     IF NOT FOUND THEN
         -- If the token is the new one, an earlier attempt has stored the batch and lost its reply.

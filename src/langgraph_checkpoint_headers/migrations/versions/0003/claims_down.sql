@@ -1,0 +1,1 @@
+ALTER TABLE threads DROP freed_claim;
