@@ -2,8 +2,9 @@
 
 import re
 import subprocess
-import sys
 import textwrap
+
+from tests.support.programs import run_module
 
 _REVISION = """
 from alembic import op
@@ -20,7 +21,7 @@ def downgrade():
 
 
 class Project:
-    def __init__(self, folder, url, driver="psycopg", python=sys.executable):
+    def __init__(self, folder, url, driver="psycopg", python=None):
         self.folder, self._python, self._head = folder, python, None
         self.alembic("init", "--template", "async" if driver == "asyncpg" else "generic", "history")
         self.configure("sqlalchemy.url", url.replace("postgresql:", f"postgresql+{driver}:"))
@@ -38,11 +39,10 @@ class Project:
         self._head = name
 
     def alembic(self, *arguments, fails=False):
-        done = subprocess.run(
-            [self._python, "-m", "alembic", *arguments],
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-        )
+        if self._python:
+            program = [self._python, "-m", "alembic", *arguments]
+            done = subprocess.run(program, cwd=self.folder, capture_output=True, text=True)
+        else:
+            done = run_module("alembic", arguments, self.folder)
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         return done.stdout + done.stderr if fails else done.stdout

@@ -1,23 +1,16 @@
 """The commands, run as a user runs them."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
+
+from tests.support.programs import run_module
 
 ROOT = Path(__file__).parents[2]
 
 
 def _run(module, url, schema, arguments):
-    return subprocess.run(
-        [sys.executable, "-m", module, *arguments],
-        env=os.environ | {"DATABASE_URL": url, "CHECKPOINT_HEADERS_SCHEMA": schema},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
+    return run_module(module, arguments, ROOT, DATABASE_URL=url, CHECKPOINT_HEADERS_SCHEMA=schema)
 
 
 def alembic(url, schema, *arguments):
