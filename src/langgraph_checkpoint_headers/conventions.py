@@ -273,6 +273,18 @@ def _all_arrived(channel: str, arrived: Any) -> bool:
     return parts.issuperset(channel.split(":")[1].split("+"))
 
 
+# Errors.
+
+
+@cache
+def passing_through(kind: type[Exception]) -> type[Exception]:
+    """A subclass that ends a run from inside a node. LangGraph does not retry it, hands it to no
+    error handler and stores it as no error, so the node stays to be run."""
+    from langgraph.errors import GraphBubbleUp
+
+    return type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__})
+
+
 # Checkpoint ids.
 
 _TICKS_PER_SECOND = 10_000_000

@@ -53,12 +53,15 @@ class CheckpointRemovedError(HeaderSaverError, ValueError):
 class ThreadConflictError(HeaderSaverError):
     """Another caller has changed, deleted or claimed the thread. The run stores nothing more."""
 
-    def __init__(self, reason: str = "", input_was_stored: bool = False) -> None:
+    def __init__(self, reason: str = "", input_was_stored: bool | None = False) -> None:
         super().__init__(reason, input_was_stored)
         self.input_was_stored = input_was_stored
-        """Whether the run had taken its input into the thread. If not, send it again."""
+        """Whether the run had taken its input into the thread. If not, send it again. None
+        if the call was no run."""
 
     def __str__(self) -> str:
+        if self.input_was_stored is None:
+            return str(self.args[0])
         advice = "Its input was not stored: send it again if it still applies."
         if self.input_was_stored:
             advice = "Its input was stored: do not send it again, but look at the thread's state."
@@ -67,6 +70,10 @@ class ThreadConflictError(HeaderSaverError):
 
 class ThreadBusyError(ThreadConflictError):
     """Another caller holds the claim on the thread."""
+
+
+class RunStoppedError(ThreadConflictError):
+    """The run's claim was stopped with `astop`, or lost to another caller's takeover or delete."""
 
 
 class ThreadExistsError(HeaderSaverError, ValueError):

@@ -1,10 +1,11 @@
-"""Takes, renews and frees the claims of one saver.
+"""Takes, renews and frees the claims of one saver, and stops anyone's.
 
 A claim is a token in its thread's row, and the time at which it lapses by the server's clock. Each
 write checks it there, so nothing in this module decides who may write.
 """
 
 import asyncio
+import math
 import random
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..errors import HeaderSaverError, ThreadBusyError
+from ..keys import Thread
 from ..postgres.arguments import as_json
 from ..postgres.database import Database
 from ..telemetry import logger
@@ -28,6 +30,8 @@ _RENEWAL_SHARE = 1 / 3
 _TRIES_PER_RENEWAL = 20
 # The seconds between the looks of a caller that waits for another process's claim.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+# While a saver holds claims, it looks this often for those that have been stopped or lost.
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class _Queue:
@@ -48,6 +52,7 @@ class Claims:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._renewal: asyncio.Task[None] | None = None
+        self._listener: asyncio.Task[None] | None = None
 
     async def take(self, hold: Hold, if_busy: IfBusy, timeout: float | None) -> int:
         """Return the claim's attempt. However this ends, `free` must follow."""
@@ -71,9 +76,31 @@ class Claims:
         self._held.clear()
         if self._timer is not None:
             self._timer.cancel()
-        if self._renewal is not None:
-            self._renewal.cancel()
-            await asyncio.wait([self._renewal])
+        for task in filter(None, (self._renewal, self._listener)):
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def stop(self, thread: Thread, timeout: float | None) -> bool:
+        """Return whether anyone held the thread, once it is free."""
+        fetch, loop, pause = self._database.fetch, asyncio.get_running_loop(), _FIRST_PAUSE
+        deadline = math.inf if timeout is None else loop.time() + timeout
+        # The claim is named in a second statement, so that a retry cannot hit a later one.
+        if not (found := await fetch("claim_to_stop", thread.key)):
+            return False
+        [[token, is_held]] = found
+        await fetch("stop_claim", thread.key, token)
+        if hold := self._held.get(token):
+            hold.stop(is_lost=False)
+        while (token, True) in map(tuple, await fetch("claim_to_stop", thread.key)):
+            if loop.time() >= deadline:
+                raise ThreadBusyError(
+                    f"Thread {thread.id!r} is still claimed after {timeout:g} s. Its holder has "
+                    "been asked to stop, and will unless it has died or is of an older release.",
+                    input_was_stored=None,
+                )
+            await asyncio.sleep(min(pause, deadline - loop.time()))
+            pause = min(2 * pause, _LONGEST_PAUSE / 4)
+        return bool(is_held)
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -116,6 +143,8 @@ class Claims:
             if attempt is not None:
                 self._held[hold.token] = hold
                 self._renew_within(hold.lease * _RENEWAL_SHARE)
+                if self._listener is None or self._listener.done():
+                    self._listener = asyncio.create_task(self._listen(), context=Context())
             return attempt
 
         self._asking[hold] = asking = self._start(ask())
@@ -139,6 +168,24 @@ class Claims:
             self._held.pop(hold.token, None)
             if queue := self._queues.get(hold.thread.key):
                 queue.was_freed.set()
+
+    async def _listen(self) -> None:
+        while self._held:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            holds = [*self._held.values()]
+            with suppress(HeaderSaverError):  # A renewal says so if the database is away.
+                keys = [hold.thread.key for hold in holds]
+                found = await self._database.fetch("look_at_claims", keys) if keys else []
+                is_stopped = {row["claim"]: row["is_stopped"] for row in found}
+                for hold in holds:
+                    if hold.token not in is_stopped:
+                        self._lose(hold.token)
+                    elif is_stopped[hold.token]:
+                        hold.stop(is_lost=False)
+
+    def _lose(self, token: int) -> None:
+        if hold := self._held.pop(token, None):
+            hold.stop(is_lost=True)
 
     def _renew_within(self, seconds: float) -> None:
         loop = self._database.loop
@@ -175,5 +222,5 @@ class Claims:
         outcomes = await self._database.fetch("renew_claims", listed) if holds else []
         for token, outcome in outcomes:
             if outcome == "lost":
-                self._held.pop(token, None)
+                self._lose(token)
         return [token for token, outcome in outcomes if outcome == "locked"]

@@ -10,12 +10,13 @@ from typing import NoReturn
 from msgspec import Struct
 
 from .. import conventions
-from ..errors import CheckpointRemovedError, ThreadBusyError, ThreadConflictError
+from ..errors import CheckpointRemovedError, RunStoppedError, ThreadBusyError, ThreadConflictError
 from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED, channel_mask
 from .run import Run
+from .runs import LOST_CLAIM
 from .serialized import AnyCall, PutCall, WritesCall
 from .thread_row import ThreadRow
 
@@ -31,10 +32,6 @@ _AN_UPDATE = (
 _OWN_NODE = (
     "A node has called `update_state` or another graph with its own thread's id, {!r}, and so {}. "
     "Return the change from the node, or give the other graph a thread of its own."
-)
-_LOST_CLAIM = (
-    "This caller's claim on thread {!r} is gone: it was taken over, its block has ended, or the "
-    "thread was deleted."
 )
 
 
@@ -78,7 +75,7 @@ def refuse(
 def check_claim(thread: Thread, claim: int | None, row: ThreadRow, run: Run | None) -> None:
     """A claim that has lapsed shuts nobody out, but is its holder's until someone else comes."""
     if claim is not None and claim != row.claim:
-        refuse(_LOST_CLAIM.format(thread.id), run)
+        refuse(LOST_CLAIM.format(thread.id), run, RunStoppedError)
     if claim is None and row.is_claimed:
         refuse(f"Thread {thread.id!r} is claimed by another caller.", run, ThreadBusyError)
 
@@ -90,11 +87,12 @@ def refuse_slow_clock(thread: Thread, run: Run) -> NoReturn:
 def check(call: AnyCall, survey: Survey, *, raises_on_conflict: bool) -> None:
     thread, run, row = call.address.thread, call.run, survey.row
     is_disturbed = run is not None and run.token != row.token
+    if call.claim is not None and (row.claim, row.freed_claim) != (None, call.claim):
+        check_claim(thread, call.claim, row, run)
     if run and is_disturbed and run.generation not in (None, row.generation):
         refuse(f"Thread {thread.id!r} was deleted or rewritten after this run loaded it.", run)
-    is_late = call.claim is not None and (row.claim, row.freed_claim) == (None, call.claim)
-    if not is_late:
-        check_claim(thread, call.claim, row, run)
+    if call.claim is None:
+        check_claim(thread, None, row, run)
     if run and run.is_guarded and raises_on_conflict:
         is_root_put = isinstance(call, PutCall) and call.key[0] == ROOT_KEY
         if is_root_put and call.key[1] < run.loaded_head:

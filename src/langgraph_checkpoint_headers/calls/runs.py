@@ -13,13 +13,20 @@ from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 
 from .. import conventions
+from ..errors import RunStoppedError
 from ..keys import ROOT_KEY, Address, Thread, random_token
+from . import stopping
 from .run import Run
 
 # In `configurable`: the claims that the config carries.
 CLAIMS = f"{conventions.PRIVATE}checkpoint_headers_claims"
 # An `update_state` writes within moments of its load, and nothing says when it is over.
 _RECENT_UPDATES = 4_096
+_STOPPED = "The run on thread {!r} was stopped."
+LOST_CLAIM = (
+    "This caller's claim on thread {!r} is gone: it was taken over, its block has ended, or the "
+    "thread was deleted."
+)
 
 _holds_in_context: ContextVar[tuple["Hold", ...]] = ContextVar("claims", default=())
 
@@ -32,6 +39,8 @@ class Hold:
         self.token = random_token()
         self.runs: WeakSet[Run] = WeakSet()
         """The runs of graphs that have begun under it."""
+        self.stopper = stopping.Stopper()
+        self.has_deleted_thread = False
         self.is_over = False
 
     def enter_context(self) -> None:
@@ -41,7 +50,18 @@ class Hold:
         """
         others = [hold for hold in _holds_in_context.get() if not hold.is_over]
         _holds_in_context.set((self, *others))
+        stopping.in_context.set(self.stopper)
         self.owner.holds[self.token] = self
+
+    def end(self) -> None:
+        self.is_over = True
+        if all(hold.is_over for hold in _holds_in_context.get()):
+            stopping.in_context.set(None)
+
+    def stop(self, *, is_lost: bool) -> None:
+        if not (self.is_over or (is_lost and self.has_deleted_thread)):
+            reason = LOST_CLAIM if is_lost else _STOPPED
+            self.stopper.stop(reason.format(self.thread.id), [*self.runs], is_lost=is_lost)
 
 
 class Runs:
@@ -88,11 +108,24 @@ class Runs:
         return run
 
     def admit(self, run: Run) -> None:
-        """For a run of a graph whose first load was not refused."""
+        """For a run of a graph, after its first load. Raises if its claim has been stopped."""
         key = run.origin.thread.key
-        self._latest[key] = self._by_control[id(run.control), key] = run
-        if run.claim and (hold := self.holds.get(run.claim)):
+        if hold := self.holds.get(run.claim or 0):
+            if hold.stopper.reason is not None:
+                raise RunStoppedError(hold.stopper.reason)
             hold.runs.add(run)
+            hold.stopper.watch(run, is_root=True)
+        self._latest[key] = self._by_control[id(run.control), key] = run
+
+    def admit_subgraph(self, run: Run) -> None:
+        if hold := self.holds.get(run.claim or 0):
+            hold.stopper.watch(run, is_root=False)
+
+    def note_delete(self, thread: Thread) -> None:
+        """A holder that deletes its own thread loses its claim, and is not stopped for that."""
+        token = self.claim_of({"configurable": {**conventions.calling_node()}}, thread)
+        if hold := self.holds.get(token or 0):
+            hold.has_deleted_thread = True
 
     def unfinished(self, thread: Thread) -> Run | None:
         """The run of a graph that loaded this thread last, if more calls of it may come."""

@@ -70,6 +70,8 @@ async def load_for_run(scope: Scope, config: RunnableConfig) -> tuple[Loaded | N
     if run is None:
         return await load(scope, address), None
     is_first = run.start is None
+    if address.ns_key != ROOT_KEY:
+        scope.shared.runs.admit_subgraph(run)
     if is_first:
         reply, loaded = await _start(scope, run, address, configurable)
     elif run.is_sure_to_find_nothing(address, configurable):

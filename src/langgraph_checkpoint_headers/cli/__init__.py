@@ -12,6 +12,7 @@ from . import (
     operating,
     recovering,
     redacting,
+    stopping,
 )
 from .app import app
 
@@ -28,6 +29,7 @@ __all__ = [
     "operating",
     "recovering",
     "redacting",
+    "stopping",
 ]
 
 

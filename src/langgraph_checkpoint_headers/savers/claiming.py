@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from ..calls.claims import IfBusy
 from ..calls.runs import CLAIMS, Hold
-from ..errors import InputTypeError, InvalidInputError
+from ..errors import InputTypeError, InvalidInputError, RunStoppedError
 from .core import SaverCore
-from .sync_bridge import forward, other_loop, wait, wait_unless_on
+from .sync_bridge import blocking, forward, other_loop, wait, wait_unless_on
 
-DEFAULT_LEASE = 30
+DEFAULT_LEASE, DEFAULT_STOP_TIMEOUT = 30, 10
 _LONGEST_LEASE = 365 * 86_400
 
 
@@ -33,9 +33,8 @@ class Claim(Struct, frozen=True):
     @classmethod
     def of(cls, hold: Hold, attempt: int) -> "Claim":
         thread = hold.thread
-        return cls(
-            attempt, {"configurable": {"thread_id": thread.id, CLAIMS: {thread.key: hold.token}}}
-        )
+        configurable = {"thread_id": thread.id, CLAIMS: {thread.key: hold.token}}
+        return cls(attempt, {"configurable": configurable, "callbacks": [hold.stopper]})
 
 
 class Claiming(SaverCore):
@@ -64,10 +63,10 @@ class Claiming(SaverCore):
         database, claims = self.scope.database, self._shared.claims
         try:
             attempt = await forward(database, lambda: claims.take(hold, if_busy, timeout))
-            hold.enter_context()
-            yield Claim.of(hold, attempt)
+            with _entered(hold):
+                yield Claim.of(hold, attempt)
         finally:
-            hold.is_over = True
+            hold.end()
             await forward(database, lambda: claims.free(hold))
 
     @contextmanager
@@ -84,11 +83,29 @@ class Claiming(SaverCore):
         loop, claims = other_loop(self.scope.database, "aclaim"), self._shared.claims
         try:
             attempt = wait(loop, claims.take(hold, if_busy, timeout))
-            hold.enter_context()
-            yield Claim.of(hold, attempt)
+            with _entered(hold):
+                yield Claim.of(hold, attempt)
         finally:
-            hold.is_over = True
+            hold.end()
             wait_unless_on(loop, lambda: claims.free(hold))
+
+    async def astop(self, thread_id: object, timeout: float | None = DEFAULT_STOP_TIMEOUT) -> bool:
+        """Stop the run that holds a thread's claim, in whichever process, and wait for its end.
+
+        An async run is cancelled within a second, and a sync one at the end of its step. It raises
+        `RunStoppedError`, and its holder may still update the state before it leaves its block.
+
+        Args:
+            thread_id: The thread.
+            timeout: The seconds after which to raise `ThreadBusyError`. The stop still stands.
+
+        Returns:
+            True once the claim has been given up, and False if nobody held it.
+        """
+        _check_timeout(timeout)
+        return await self._shared.claims.stop(self.scope.thread(thread_id), timeout)
+
+    stop = blocking(astop)
 
     def _new_hold(
         self, thread_id: object, if_busy: IfBusy, timeout: float | None, lease: float
@@ -97,11 +114,28 @@ class Claiming(SaverCore):
         thread.check_writable()
         if if_busy not in get_args(IfBusy):
             raise InvalidInputError(f'if_busy must be "raise", "wait" or "take", not {if_busy!r}.')
-        for name, seconds in (("lease", lease), ("timeout", 0 if timeout is None else timeout)):
-            if not isinstance(seconds, int | float):
-                raise InputTypeError(f"{name} must be a number of seconds, not {seconds!r}.")
+        _check_timeout(timeout)
+        if not isinstance(lease, int | float):
+            raise InputTypeError(f"lease must be a number of seconds, not {lease!r}.")
         if not 0 < lease <= _LONGEST_LEASE:
             raise InvalidInputError(f"lease must be over 0 seconds and within a year, not {lease}.")
-        if timeout is not None and not timeout >= 0:
-            raise InvalidInputError(f"timeout must be 0 seconds or more, not {timeout}.")
         return Hold(self._shared.runs, thread, lease)
+
+
+def _check_timeout(timeout: float | None) -> None:
+    if not isinstance(timeout, int | float | None):
+        raise InputTypeError(f"timeout must be a number of seconds, not {timeout!r}.")
+    if timeout is not None and not timeout >= 0:
+        raise InvalidInputError(f"timeout must be 0 seconds or more, not {timeout}.")
+
+
+@contextmanager
+def _entered(hold: Hold) -> Generator[None, None, None]:
+    hold.enter_context()
+    try:
+        yield
+    except RunStoppedError as error:
+        if type(error) is RunStoppedError or error.args[0] != hold.stopper.reason:
+            raise
+        # To a graph around this block it is an error like any other, and does not pass through.
+        raise RunStoppedError(*error.args).with_traceback(error.__traceback__) from None

@@ -38,7 +38,7 @@ from ..keys import NO_TENANT, Thread, checkpoint_id_of, make_config
 from ..limits import check_names
 from ..prune import policy
 from ..savers.base import BaseHeaderSaver
-from ..savers.claiming import DEFAULT_LEASE, Claim
+from ..savers.claiming import DEFAULT_LEASE, DEFAULT_STOP_TIMEOUT, Claim
 from ..savers.sync_bridge import blocking, blocking_iterator, other_loop, wait
 from ..storage.values import Codec
 from . import comparing, guarding, records, tenancy
@@ -157,6 +157,10 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         wait(other_loop(self.scope.database, "aclaim"), self._check(self.scope.thread(thread_id)))
         with self.new.claim(thread_id, if_busy=if_busy, timeout=timeout, lease=lease) as held:
             yield held
+
+    async def astop(self, thread_id: object, timeout: float | None = DEFAULT_STOP_TIMEOUT) -> bool:
+        """As the new saver's `astop`."""
+        return await self.new.astop(thread_id, timeout)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         scope, config = self.scope, _as_text(config)
@@ -284,6 +288,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete a thread on both sides. If the unread side fails, the next load finishes it."""
         thread = self.scope.thread(thread_id)
+        self.scope.shared.runs.note_delete(thread)
         if await self._checker.may_use_old(self.scope, thread):
             if self._read_side is self._old_side:
                 await self._on_standby(thread, None, partial(guarding.end_runs, self.scope, thread))
@@ -428,6 +433,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     get_transcript = blocking(aget_transcript)
     delete_thread = blocking(adelete_thread)
     prune = blocking(aprune)
+    stop = blocking(astop)
 
 
 def _check_pair(

@@ -175,6 +175,7 @@ def of_row(row: Row) -> Thread:
 
 
 async def delete_one(scope: Scope, thread: Thread) -> None:
+    scope.shared.runs.note_delete(thread)
     for removed in (await delete_keys(scope.database, [thread.key])).values():
         telemetry.log_removal("Deleted", thread, removed.checkpoints)
     scope.shared.cache.forget({thread.key})
@@ -183,6 +184,8 @@ async def delete_one(scope: Scope, thread: Thread) -> None:
 async def delete(scope: Scope, threads: Iterable[Thread], *, dry_run: bool = False) -> Removed:
     """Delete all or none."""
     keys = {thread.key: thread for thread in threads}
+    for thread in () if dry_run else keys.values():
+        scope.shared.runs.note_delete(thread)
 
     async def foresee(thread: Thread, transaction: Transaction) -> Removed:
         if (locked := await lock(scope, transaction, thread)) is None:

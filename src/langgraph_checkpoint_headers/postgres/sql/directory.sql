@@ -41,8 +41,8 @@ ORDER BY thread_key LIMIT $7
 
 -- name: listed_thread
 -- Those that come after the thread $6, which was last active at $5, in the minute $7.
-SELECT thread_key, thread_id, status, claim, claimed_until, is_answered, metadata, created_at,
-       updated_at, active_minute, pinned
+SELECT thread_key, thread_id, status, claim, claimed_until, claim_attempt, is_answered, metadata,
+       created_at, updated_at, active_minute, pinned
 FROM {schema}.threads
 WHERE {is_not_excluded}
   AND ($5::timestamptz IS NULL

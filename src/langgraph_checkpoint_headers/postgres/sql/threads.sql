@@ -6,8 +6,10 @@ created_at = now() AS is_new, {thread_info} AS info
 (claim IS NOT NULL AND claimed_until > now())
 
 -- name: status_at_rest
--- Of a thread that is not running. A claim that has lapsed counts only with work left.
-CASE WHEN claim IS NOT NULL AND (status IN ('pending', 'error') OR status = 'interrupted' AND is_answered)
+-- Of a thread that is not running. A claim that has lapsed counts only with work left, and unless it
+-- was stopped.
+CASE WHEN claim IS NOT NULL AND claim_attempt > 0
+          AND (status IN ('pending', 'error') OR status = 'interrupted' AND is_answered)
      THEN 'abandoned' ELSE status END
 
 -- name: shown_status

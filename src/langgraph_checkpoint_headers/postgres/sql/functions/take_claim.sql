@@ -28,6 +28,6 @@ BEGIN
     UPDATE threads SET claim = mine, claimed_until = lapses_at, claim_attempt = attempt,
                        freed_claim = NULL
     WHERE thread_key = key AND attempt IS NOT NULL;
-    RETURN attempt;
+    RETURN CASE attempt WHEN 0 THEN 1 ELSE attempt END;  -- It may have been stopped already.
 END
 $$
