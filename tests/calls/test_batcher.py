@@ -4,9 +4,9 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_checkpoint_headers import CheckpointRemovedError
-from langgraph_checkpoint_headers.calls import batcher
-from langgraph_checkpoint_headers.calls.writer import Writer
 from langgraph_checkpoint_headers.postgres import driver_errors
+from langgraph_checkpoint_headers.writing import batcher
+from langgraph_checkpoint_headers.writing.writer import Writer
 from tests.support import graphs
 from tests.support.checkpoints import (
     decoded_bytes,

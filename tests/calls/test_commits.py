@@ -11,8 +11,8 @@ from langgraph.runtime import RunControl
 from langgraph.types import Send, interrupt
 
 from langgraph_checkpoint_headers import DatabaseError, HeaderSaver
-from langgraph_checkpoint_headers.calls import batcher
-from langgraph_checkpoint_headers.calls.writer import Writer
+from langgraph_checkpoint_headers.writing import batcher
+from langgraph_checkpoint_headers.writing.writer import Writer
 from tests.calls.test_claims import elsewhere
 from tests.support import graphs
 from tests.support.checkpoints import listed, mark_time, on, pages, put, row_counts, until

@@ -17,7 +17,7 @@ from langgraph_checkpoint_headers import (
     RunStoppedError,
     ThreadBusyError,
 )
-from langgraph_checkpoint_headers.calls import claims
+from langgraph_checkpoint_headers.runs import claims
 from tests.calls.test_claims import anext_or_none, elsewhere, let_time_pass, with_status
 from tests.calls.test_commits import chain, step
 from tests.support.checkpoints import listed, until

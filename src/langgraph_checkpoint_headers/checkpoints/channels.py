@@ -8,12 +8,12 @@ from langgraph.checkpoint.serde.types import _TranscriptRef
 from msgspec.structs import replace
 
 from .. import conventions
-from ..calls.read_reply import address_of
-from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, InputTypeError, InvalidInputError
 from ..keys import Address, make_config, namespace_key
 from ..limits import check_names, check_text
 from ..postgres.arguments import as_texts
+from ..reading.read_reply import address_of
+from ..scope import Scope
 from ..storage import headers
 from ..storage.headers import EXTRAS
 from . import delta_history, get, transcripts

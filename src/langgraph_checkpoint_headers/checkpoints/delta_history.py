@@ -8,12 +8,12 @@ from langgraph.checkpoint.base import DeltaChannelHistory
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls import read_reply
-from ..calls.read_reply import Reading
-from ..calls.scope import Scope
-from ..calls.trail import Step, Trail
+from ..caching.trail import Step, Trail
 from ..keys import ROOT_KEY, Address
 from ..limits import check_text
+from ..reading import read_reply
+from ..reading.read_reply import Reading
+from ..scope import Scope
 from ..storage.groups import Held, Link
 from ..storage.pending_writes import channel_mask, settle
 from ..storage.values import Value

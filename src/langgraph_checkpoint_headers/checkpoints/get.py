@@ -10,19 +10,19 @@ from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
 from .. import conventions, telemetry
-from ..calls import conflicts
-from ..calls.cache import Cached, Known
-from ..calls.read_reply import Reading, ReadReply, address_of, read
-from ..calls.run import Run
-from ..calls.scope import Scope
-from ..calls.thread_row import ThreadRow
+from ..caching.cache import Cached, Known
 from ..errors import CheckpointRemovedError
 from ..keys import ROOT_KEY, Address, make_config
+from ..reading.read_reply import Reading, ReadReply, address_of, read
+from ..reading.thread_row import ThreadRow
+from ..runs.run import Run
+from ..scope import Scope
 from ..storage import headers, pending_writes
 from ..storage.headers import EXTRAS, METADATA_WRITES, Header
 from ..storage.pending_writes import INTERRUPTED
 from ..storage.values import Codec, Value
 from ..storage.versions import next_version
+from ..writing import conflicts
 
 # A worker waits for its clock to catch up with a thread's by at most this many seconds.
 _MOST_SKEW = 1

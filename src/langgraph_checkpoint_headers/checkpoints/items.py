@@ -10,10 +10,10 @@ import xxhash
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from ..calls.read_reply import address_of
 from ..errors import CheckpointRemovedError, InvalidInputError
 from ..keys import Address, check_checkpoint_id
 from ..paging import Pacer
+from ..reading.read_reply import address_of
 from . import channels
 from .get import Loaded
 from .lists import Item, ListChannel, message_id

@@ -12,9 +12,6 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from msgspec import Struct
 
-from ..calls import read_reply
-from ..calls.read_reply import ReadReply
-from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError
 from ..keys import (
     ROOT_KEY,
@@ -28,6 +25,9 @@ from ..keys import (
 from ..paging import PAGE_BYTES, Pacer, pages
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable
+from ..reading import read_reply
+from ..reading.read_reply import ReadReply
+from ..scope import Scope
 from ..storage import headers, metadata
 from ..storage.headers import Header
 from ..storage.values import Value

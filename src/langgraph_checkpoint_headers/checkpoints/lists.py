@@ -11,10 +11,10 @@ from msgspec import Raw, Struct
 from msgspec.msgpack import Decoder, Ext
 
 from .. import conventions
-from ..calls import read_reply
-from ..calls.read_reply import Reading, ReadReply, address_of
-from ..calls.scope import Scope
 from ..keys import Address
+from ..reading import read_reply
+from ..reading.read_reply import Reading, ReadReply, address_of
+from ..scope import Scope
 from ..storage import fast_messages, headers
 from ..storage.groups import Held, Link
 from ..storage.headers import Header

@@ -10,9 +10,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from msgspec import Struct
 from pydantic import BaseModel
 
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import Address
+from ..scope import Scope
 from ..storage import headers
 from ..storage.values import Codec
 from . import channels

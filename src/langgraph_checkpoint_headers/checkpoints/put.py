@@ -14,16 +14,16 @@ from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 from msgspec.structs import replace
 
 from .. import conventions
-from ..calls.scope import Scope
-from ..calls.serialized import PutCall, WritesCall
 from ..conventions import has_one_task, has_work_left
 from ..errors import InvalidInputError
 from ..keys import Address, check_checkpoint_id, make_config, run_key
 from ..limits import check_text
+from ..scope import Scope
 from ..storage import headers, metadata
 from ..storage.headers import EXTRAS
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
+from ..writing.calls import PutCall, WritesCall
 from . import transcripts
 
 _SCALARS = (str, int, float, bytes, type(None))

@@ -6,8 +6,6 @@ from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls.read_reply import Reading, address_of
-from ..calls.scope import Scope
 from ..conventions import (
     FROM_STEP,
     FROM_UPDATE,
@@ -18,6 +16,8 @@ from ..conventions import (
     UPDATE_PATH,
 )
 from ..keys import Thread, make_config
+from ..reading.read_reply import Reading, address_of
+from ..scope import Scope
 from ..storage import headers, pending_writes, plain
 from ..storage.headers import Header
 from ..storage.pending_writes import Slot

@@ -10,14 +10,14 @@ from langgraph.checkpoint.serde.types import (
     _TranscriptWrite,
 )
 
-from ..calls import read_reply
-from ..calls.scope import Scope
-from ..calls.serialized import Append
 from ..errors import CheckpointRemovedError, InvalidInputError
 from ..keys import Address
 from ..limits import MAX_KEY_BYTES, check_text
+from ..reading import read_reply
+from ..scope import Scope
 from ..storage import envelope
 from ..storage.values import Codec, Value
+from ..writing.calls import Append
 
 _decode = msgspec.msgpack.Decoder(tuple[str, bytes]).decode
 

@@ -9,7 +9,6 @@ import msgspec
 import typer
 from langgraph.checkpoint.serde.types import TASKS, _TranscriptRef
 
-from ..calls.read_reply import Reading, address_of
 from ..checkpoints import channels, get, transcripts
 from ..checkpoints.channels import Specs
 from ..checkpoints.get import Loaded
@@ -17,6 +16,7 @@ from ..conventions import OLD_TRIGGERS
 from ..errors import InvalidInputError
 from ..keys import make_config
 from ..paging import batches
+from ..reading.read_reply import Reading, address_of
 from ..savers.async_saver import AsyncHeaderSaver
 from ..storage import headers, plain
 from ..storage.metadata import searchable

@@ -11,15 +11,15 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, _DeltaSnapshot, _TranscriptRef
 
 from .. import conventions
-from ..calls.read_reply import Reading, address_of
-from ..calls.scope import Scope
 from ..checkpoints import listing, steps
 from ..checkpoints.channels import Specs
 from ..checkpoints.listing import Query
 from ..conventions import TRIGGERS
 from ..errors import InvalidInputError
 from ..keys import make_config
+from ..reading.read_reply import Reading, address_of
 from ..savers.async_saver import AsyncHeaderSaver
+from ..scope import Scope
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.metadata import searchable

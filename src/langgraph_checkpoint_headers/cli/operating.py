@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict, astuple
 
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import Thread
 from ..prune import policy
+from ..scope import Scope
 from ..threads import directory
 from ..threads import rekey as rekeying
 from ..threads.locking import Removed

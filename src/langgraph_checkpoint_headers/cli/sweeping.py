@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Thread
+from ..scope import Scope
 from ..threads import directory, locking
 from .app import FOUND_PROBLEMS, Invocation
 from .output import tracked

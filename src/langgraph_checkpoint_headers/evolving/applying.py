@@ -8,8 +8,6 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls import read_reply
-from ..calls.scope import Scope
 from ..conventions import CALL_PATTERN
 from ..errors import (
     DamagedDataError,
@@ -21,6 +19,8 @@ from ..paging import pages
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
 from ..prune import remove
+from ..reading import read_reply
+from ..scope import Scope
 from ..storage import plain
 from ..storage.headers import Header
 from ..storage.metadata import searchable

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import telemetry
-from ..calls.read_reply import Reading, address_of
-from ..calls.scope import Scope
 from ..checkpoints import delta_history, listing, transcripts
 from ..checkpoints.get import Loaded
 from ..conventions import looks_like_call
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
+from ..reading.read_reply import Reading, address_of
+from ..scope import Scope
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.values import Codec, Value

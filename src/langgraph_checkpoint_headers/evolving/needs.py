@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from .. import conventions
-from ..calls.scope import Scope
 from ..checkpoints import listing
 from ..checkpoints.listing import Query
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
+from ..scope import Scope
 from . import assumptions, objects
 from .assumptions import Step
 from .changes import Level

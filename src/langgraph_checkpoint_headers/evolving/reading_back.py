@@ -8,10 +8,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, Delt
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 from msgspec.structs import replace
 
-from ..calls.scope import Scope, Shared
 from ..checkpoints import delta_history, get, transcripts
 from ..postgres.database import Transaction
 from ..postgres.driver_errors import DRIVER_ERRORS
+from ..scope import Scope, Shared
 from ..threads.locking import Locked
 from . import assumptions
 from .changes import Level, RefusalError

@@ -14,12 +14,12 @@ from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..calls.read_reply import Reading, ReadReply, address_of
-from ..calls.scope import Scope
 from ..keys import NO_TENANT, Thread
 from ..limits import check_names
 from ..paging import batches
 from ..postgres.arguments import as_json
+from ..reading.read_reply import Reading, ReadReply, address_of
+from ..scope import Scope
 from ..storage import headers, metadata, pending_writes, plain
 from ..storage.headers import Header
 from ..storage.pending_writes import TaskWrites

@@ -7,7 +7,6 @@ from functools import partial
 from msgspec import Struct
 
 from .. import telemetry
-from ..calls.scope import Scope
 from ..errors import DatabaseError, DatabaseUnavailableError, InvalidInputError
 from ..keys import NO_TENANT
 from ..limits import check_duration
@@ -15,6 +14,7 @@ from ..paging import batches
 from ..postgres.arguments import as_texts
 from ..postgres.database import Row, Transaction
 from ..postgres.shrinking import within_timeout
+from ..scope import Scope
 from ..threads import locking
 from . import partitions
 

@@ -7,13 +7,13 @@ from functools import partial
 from msgspec import Struct
 
 from .. import telemetry
-from ..calls.scope import Scope
 from ..errors import DatabaseError, DatabaseUnavailableError
 from ..keys import Thread
 from ..paging import pages
 from ..postgres import driver_errors, tables
 from ..postgres.database import Database, Transaction
 from ..postgres.shrinking import within_timeout
+from ..scope import Scope
 from ..threads import locking
 
 _AHEAD = 2

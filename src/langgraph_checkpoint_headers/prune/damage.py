@@ -7,12 +7,12 @@ from typing import TypeVar
 from langgraph.checkpoint.serde.types import TASKS, _TranscriptRef
 from msgspec.structs import replace
 
-from ..calls import read_reply
 from ..checkpoints import transcripts
 from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Address, CheckpointKey
 from ..paging import pages
 from ..postgres.arguments import as_texts
+from ..reading import read_reply
 from ..storage import headers
 from ..storage.groups import Held, Link
 from ..storage.headers import Header

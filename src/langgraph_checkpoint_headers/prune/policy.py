@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Literal
 
 from .. import telemetry
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import ROOT_KEY, Thread, run_key
 from ..limits import check_duration, check_names
 from ..postgres.database import Transaction
+from ..scope import Scope
 from ..threads import locking
 from ..threads.locking import Locked, Removed
 from . import candidates, remove

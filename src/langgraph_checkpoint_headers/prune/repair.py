@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from .. import telemetry
-from ..calls.scope import Scope
 from ..keys import ROOT_KEY, Thread
 from ..postgres.database import Transaction
+from ..scope import Scope
 from ..threads import locking, rewrite
 from . import candidates, remove
 from .damage import Damage

@@ -8,11 +8,11 @@ import asyncpg
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import TTLConfig
 
-from ..calls.cache import DEFAULT_BYTES
-from ..calls.scope import OnConflict, Shared
+from ..caching.cache import DEFAULT_BYTES
 from ..postgres.connection import open_pool
 from ..postgres.database import DEFAULT_DEADLINE, Database
 from ..postgres.schema import DEFAULT as DEFAULT_SCHEMA
+from ..scope import OnConflict, Shared
 from .base import BaseHeaderSaver
 from .opening import must_be_entered
 from .options import PoolOptions

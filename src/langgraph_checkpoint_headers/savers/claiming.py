@@ -7,9 +7,9 @@ from typing import get_args
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
-from ..calls.claims import IfBusy
-from ..calls.runs import CLAIMS, Hold
 from ..errors import InputTypeError, InvalidInputError, RunStoppedError
+from ..runs.claims import IfBusy
+from ..runs.registry import CLAIMS, Hold
 from .core import SaverCore
 from .sync_bridge import blocking, forward, other_loop, wait, wait_unless_on
 

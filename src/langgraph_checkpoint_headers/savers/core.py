@@ -7,8 +7,8 @@ from typing import Self
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ..calls.scope import Scope, Shared
 from ..keys import NO_TENANT, check_tenant
+from ..scope import Scope, Shared
 from ..storage.values import Codec
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from ssl import SSLContext
 from typing import Any, TypedDict
 
-from ..calls.scope import OnConflict
+from ..scope import OnConflict
 
 
 class PoolOptions(TypedDict, total=False):

@@ -14,8 +14,8 @@ from typing import Any, Self, TypeVar, Unpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import TTLConfig
 
-from ..calls.scope import Shared
 from ..errors import InputTypeError, UsageError
+from ..scope import Shared
 from .async_saver import AsyncHeaderSaver
 from .base import BaseHeaderSaver
 from .opening import must_be_entered

@@ -9,9 +9,9 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.base import BaseStore, Op, Result, TTLConfig, ensure_embeddings
 
 from .. import telemetry
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..migrations import upgrading
+from ..scope import Scope
 from .batch import Batch, name_of_call
 from .vectors import Index
 

@@ -19,10 +19,10 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from ..calls.scope import Scope
 from ..errors import InputTypeError, InvalidInputError
 from ..limits import check_size
 from ..paging import in_thread_if_heavy
+from ..scope import Scope
 from . import rows, together
 from .rows import Change, Name
 from .search import Listing, Search

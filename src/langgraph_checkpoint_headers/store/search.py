@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 from msgspec import Struct
 
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..paging import Pacer
 from ..postgres.database import Row, Transaction
+from ..scope import Scope
 from . import filters, rows, together
 from .rows import Name, Namespace
 from .vectors import Index, filled

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..calls.scope import Scope
 from ..errors import DatabaseError, DatabaseUnavailableError
 from ..limits import MIB
 from ..postgres.connection import MAY_BE_PREPARED
 from ..postgres.database import Database, Row
+from ..scope import Scope
 
 # Calls gather while a statement of their kind is in flight, but no longer than this. So a slow
 # statement does not hold up those behind it.

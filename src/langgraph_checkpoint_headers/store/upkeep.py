@@ -8,12 +8,12 @@ import msgspec
 from langgraph.store.base import Item
 from msgspec import Struct
 
-from ..calls.scope import Scope
 from ..errors import DamagedDataError, DecodingError
 from ..keys import NO_TENANT
 from ..paging import PAGE_BYTES
 from ..postgres.database import Database, Row, Transaction
 from ..postgres.shrinking import within_timeout
+from ..scope import Scope
 from ..storage import envelope
 from ..storage.values import Codec
 from ..telemetry import logger

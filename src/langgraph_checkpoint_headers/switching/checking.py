@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Thread
+from ..scope import Scope
 from ..threads import locking
 from . import records, repair, tenancy
 from .importing import MetadataFilter

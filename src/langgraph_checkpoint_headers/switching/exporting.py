@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ..calls import read_reply
 from ..checkpoints import listing
 from ..checkpoints.get import Loaded
 from ..errors import TransferError
 from ..paging import PAGE_BYTES, pages
 from ..postgres.arguments import Payload, as_json
+from ..reading import read_reply
 from ..storage import headers, metadata
 from ..storage.headers import EXTRAS, METADATA_WRITES, Header
 from ..storage.values import Codec, Value

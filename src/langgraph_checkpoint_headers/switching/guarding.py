@@ -9,11 +9,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from ..calls.run import Run
-from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Thread
 from ..postgres.database import Transaction
+from ..runs.run import Run
+from ..scope import Scope
 from ..threads import locking
 from .mirroring import Saving
 from .sides import OldSide

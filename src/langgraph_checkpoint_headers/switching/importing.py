@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..calls.cache import DEFAULT_BYTES, Cache
-from ..calls.serialized import AnyCall, PutCall, WritesCall
+from ..caching.cache import DEFAULT_BYTES, Cache
 from ..checkpoints import listing
 from ..conventions import has_work_left
 from ..errors import TransferError
@@ -20,6 +19,7 @@ from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
 from ..threads import rewrite
 from ..threads.locking import Locked
+from ..writing.calls import AnyCall, PutCall, WritesCall
 from . import inventory, translation
 from .inventory import Inventory, digest
 from .official import Official

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
 from ..errors import (
     DatabaseUnavailableError,
     HeaderSaverError,
@@ -19,6 +18,7 @@ from ..errors import (
 )
 from ..keys import NO_TENANT, check_tenant
 from ..postgres.database import Row
+from ..scope import Scope
 from ..storage.metadata import searchable
 from ..store import batch, rows, upkeep
 from ..store.rows import Change, Name

@@ -17,11 +17,11 @@ from langgraph.checkpoint.base import (
 )
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
-from ..calls.serialized import Call
 from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_writes
 from ..errors import HeaderSaverError
+from ..scope import Scope
 from ..storage.headers import EXTRAS
+from ..writing.calls import Call
 
 C = TypeVar("C", bound=Call)
 T_co = TypeVar("T_co", covariant=True)

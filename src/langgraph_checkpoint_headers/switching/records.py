@@ -11,9 +11,9 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from ..calls.scope import Scope
 from ..keys import NO_TENANT, Thread
 from ..postgres.database import Queryable, Row
+from ..scope import Scope
 from .official import Official
 from .official_rows import CheckpointKey, Indexed
 

@@ -8,11 +8,11 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
-from ..calls.serialized import WritesCall
 from ..keys import Address, Thread, namespace_key
 from ..postgres.arguments import as_json
 from ..storage.pending_writes import Slot, TaskWrites
 from ..threads.locking import Locked
+from ..writing.calls import WritesCall
 from .inventory import REMINDERS, Inventory
 from .official import Official
 

@@ -9,12 +9,12 @@ import msgspec
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from msgspec import Struct
 
-from ..calls import read_reply
-from ..calls.scope import Scope
 from ..errors import TransferError
 from ..keys import Address, Thread
 from ..postgres.database import Transaction
 from ..prune import policy
+from ..reading import read_reply
+from ..scope import Scope
 from ..storage import pending_writes
 from ..threads import locking
 from ..threads.locking import Locked

@@ -29,17 +29,17 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from .. import conventions
-from ..calls.claims import IfBusy
-from ..calls.run import Run
-from ..calls.scope import Scope
 from ..checkpoints import get
 from ..errors import InputTypeError, InvalidInputError, ThreadConflictError, TransferError
 from ..keys import NO_TENANT, Thread, checkpoint_id_of, make_config
 from ..limits import check_names
 from ..prune import policy
+from ..runs.claims import IfBusy
+from ..runs.run import Run
 from ..savers.base import BaseHeaderSaver
 from ..savers.claiming import DEFAULT_LEASE, DEFAULT_STOP_TIMEOUT, Claim
 from ..savers.sync_bridge import blocking, blocking_iterator, other_loop, wait
+from ..scope import Scope
 from ..storage.values import Codec
 from . import comparing, guarding, records, tenancy
 from .checking import ReadingNew, ReadingOld

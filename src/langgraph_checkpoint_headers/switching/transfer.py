@@ -9,7 +9,6 @@ from typing import Any, Literal
 from msgspec import DecodeError, Struct, field
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
 from ..errors import (
     DatabaseUnavailableError,
     HeaderSaverError,
@@ -22,6 +21,7 @@ from ..limits import MIB
 from ..paging import pages
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
+from ..scope import Scope
 from ..threads import locking
 from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy

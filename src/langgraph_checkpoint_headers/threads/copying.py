@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
 from ..conventions import STEP_KEYS
 from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import DELETED_RUN, Thread
 from ..paging import batches
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
+from ..scope import Scope
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.metadata import searchable

@@ -9,13 +9,13 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Struct
 
-from ..calls.scope import Scope
 from ..checkpoints.listing import check_limit
 from ..errors import InputTypeError, InvalidInputError
 from ..keys import NO_TENANT, Thread
 from ..limits import MAX_METADATA_BYTES, check_duration, check_size
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable, Row, Transaction
+from ..scope import Scope
 from ..storage import metadata
 from . import interrupts
 from .locking import FIRST_KEY

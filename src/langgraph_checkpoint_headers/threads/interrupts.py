@@ -9,12 +9,12 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec.structs import replace
 
 from .. import conventions
-from ..calls.read_reply import Reading, ReadReply
-from ..calls.scope import Scope
 from ..errors import DamagedDataError
 from ..keys import ROOT_KEY, Address, Thread
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable
+from ..reading.read_reply import Reading, ReadReply
+from ..scope import Scope
 from ..storage import pending_writes
 from ..storage.pending_writes import TaskWrites
 

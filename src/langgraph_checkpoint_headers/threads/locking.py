@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Struct
 
 from .. import telemetry
-from ..calls.cache import Cache
-from ..calls.read_reply import decode_thread
-from ..calls.scope import Scope
-from ..calls.serialized import AnyCall
-from ..calls.writer import Writer
+from ..caching.cache import Cache
 from ..keys import NO_TENANT, Thread
 from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
+from ..reading.read_reply import decode_thread
+from ..scope import Scope
+from ..writing.calls import AnyCall
+from ..writing.writer import Writer
 
 FIRST_KEY = "0" * 32
 _KEYS_PER_PAGE = 2_000

@@ -6,11 +6,11 @@ from typing import AnyStr
 import msgspec
 from msgspec.structs import replace
 
-from ..calls.scope import Scope
 from ..errors import InvalidInputError
 from ..keys import Thread
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
+from ..scope import Scope
 from ..storage import headers, masking
 from ..storage.headers import Header
 from ..storage.masking import Mask

@@ -5,11 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..calls.read_reply import Reading
-from ..calls.scope import Scope
 from ..keys import Address, Thread
 from ..postgres.arguments import Payload, as_json, as_texts
 from ..postgres.database import Transaction
+from ..reading.read_reply import Reading
+from ..scope import Scope
 from ..storage import envelope, headers
 from ..storage.headers import METADATA_WRITES, Header
 from ..storage.values import Codec, Value

@@ -5,12 +5,12 @@ Rows are copied as they are, so this needs neither the key nor the application's
 
 from datetime import timedelta
 
-from ..calls.scope import Scope
 from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import Thread
 from ..paging import pages
 from ..postgres import tables
 from ..postgres.database import Database, Row, Transaction
+from ..scope import Scope
 from . import locking
 from .locking import Locked
 

@@ -6,12 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import conventions
-from ..calls import read_reply
-from ..calls.read_reply import Reading, ReadReply
 from ..checkpoints import listing
 from ..keys import Address, CheckpointKey, random_token
 from ..paging import PAGE_BYTES, in_thread_if_heavy, pages
 from ..postgres.arguments import BlobRow, Payload, as_json, as_texts
+from ..reading import read_reply
+from ..reading.read_reply import Reading, ReadReply
 from ..storage import headers, pending_writes
 from ..storage.groups import Held, places_as_numbers
 from ..storage.headers import Header

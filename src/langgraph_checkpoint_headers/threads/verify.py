@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from langgraph.checkpoint.serde.types import _TranscriptRef
 
-from ..calls import read_reply
-from ..calls.scope import Scope
 from ..checkpoints import listing, transcripts
 from ..checkpoints.listing import Query
 from ..errors import CheckpointRemovedError
 from ..keys import Thread
+from ..reading import read_reply
+from ..scope import Scope
 from ..storage import headers
 
 

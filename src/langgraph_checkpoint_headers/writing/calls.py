@@ -8,10 +8,10 @@ from msgspec import Struct, field
 
 from .. import conventions
 from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
+from ..runs.run import Run
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
 from ..storage.values import Codec, Value
-from .run import Run
 
 # In a header's searchable metadata: a prune must not take its namespace for a single call.
 _REMEMBERS = "__remembers__"

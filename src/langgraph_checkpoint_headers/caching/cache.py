@@ -13,11 +13,11 @@ from msgspec import Struct
 from ..errors import InvalidInputError
 from ..keys import ROOT_KEY, Address, Thread, random_token
 from ..limits import MIB
+from ..reading.thread_row import ThreadRow
 from ..storage.groups import Held
 from ..storage.headers import Header, versions_of
 from ..storage.planning import WORTH_EDITING, digest_of
 from ..storage.values import Value
-from .thread_row import ThreadRow
 from .trail import Trail
 
 DEFAULT_BYTES = 64 * MIB

@@ -9,19 +9,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import conventions
+from ..caching.cache import Cache, Cached
+from ..caching.trail import Trail
 from ..errors import DecodingError, InputTypeError
 from ..keys import ROOT_KEY, Thread, random_token, short_key
 from ..postgres.arguments import BlobRow, Payload, WriteArguments, as_json
+from ..reading.thread_row import name_recent
 from ..storage import envelope, headers, pending_writes, planning
 from ..storage.groups import Held, places_as_numbers
 from ..storage.headers import Header
 from ..storage.planning import WORTH_EDITING, Planner
 from ..storage.values import Codec
 from .bases import Around, Bases
-from .cache import Cache, Cached
-from .serialized import AnyCall, PutCall, WritesCall
-from .thread_row import name_recent
-from .trail import Trail
+from .calls import AnyCall, PutCall, WritesCall
 
 _FLAG_BYTES = 32
 

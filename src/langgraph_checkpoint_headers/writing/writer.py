@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from .. import conventions, telemetry
+from ..caching.cache import Cache, Known
 from ..errors import (
     DamagedDataError,
     DatabaseError,
@@ -30,15 +31,15 @@ from ..paging import in_thread_if_heavy
 from ..postgres import driver_errors
 from ..postgres.arguments import as_json, as_texts
 from ..postgres.database import Database, Transaction
+from ..reading import read_reply
+from ..reading.thread_row import ThreadRow
+from ..runs.run import Run
 from ..storage.groups import Held
-from . import conflicts, read_reply
+from . import conflicts
 from .bases import WORTH_FETCHING, Around, Bases
-from .cache import Cache, Known
+from .calls import AnyCall, PutCall
 from .conflicts import StoredCall, Survey
-from .run import Run
-from .serialized import AnyCall, PutCall
-from .thread_row import ThreadRow
-from .write_request import WriteRequest
+from .request import WriteRequest
 
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
 

@@ -4,15 +4,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import conventions
+from ..caching.cache import Cache, Cached, Known
 from ..keys import ROOT_KEY, Address, CheckpointKey, Thread, namespace_key
+from ..reading.thread_row import WORTH_NAMING
 from ..storage import planning
 from ..storage.groups import Held
 from ..storage.headers import Header
 from ..storage.planning import WORTH_EDITING
 from ..storage.values import Value
-from .cache import Cache, Cached, Known
-from .serialized import AnyCall, PutCall
-from .thread_row import WORTH_NAMING
+from .calls import AnyCall, PutCall
 
 # A smaller value is not worth a look into the database for something to base it on.
 WORTH_FETCHING = 2_048

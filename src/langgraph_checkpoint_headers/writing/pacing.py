@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ..conventions import CALLED_TASK
 from ..storage.pending_writes import HALTS, OUTPUT, RESUMED
-from .serialized import AnyCall, PutCall, WritesCall
+from .calls import AnyCall, PutCall, WritesCall
 
 
 class Queued(Struct, eq=False, weakref=True):

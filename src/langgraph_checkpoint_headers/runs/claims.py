@@ -7,7 +7,7 @@ write checks it there, so nothing in this module decides who may write.
 import asyncio
 import math
 import random
-from collections.abc import Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, Literal, TypeVar
@@ -18,8 +18,7 @@ from ..keys import Thread
 from ..postgres.arguments import as_json
 from ..postgres.database import Database
 from ..telemetry import logger
-from .batcher import Batcher
-from .runs import Hold
+from .registry import Hold
 
 T = TypeVar("T")
 IfBusy = Literal["raise", "wait", "take"]
@@ -43,8 +42,9 @@ class _Queue:
 
 
 class Claims:
-    def __init__(self, database: Database, batcher: Batcher) -> None:
-        self._database, self._batcher = database, batcher
+    def __init__(self, database: Database, flush: Callable[[Thread], Awaitable[None]]) -> None:
+        """`flush` waits for the calls that a thread has queued."""
+        self._database, self._flush = database, flush
         self._asking: WeakKeyDictionary[Hold, asyncio.Task[int | None]] = WeakKeyDictionary()
         """Each one's last request for its thread, which gives the attempt, or None if refused."""
         self._held: dict[int, Hold] = {}
@@ -137,7 +137,7 @@ class Claims:
 
         async def ask() -> int | None:
             thread = hold.thread
-            await self._batcher.flush(thread)  # They may be the late calls of the last holder.
+            await self._flush(thread)  # They may be the late calls of the last holder.
             arguments = thread.key, thread.tenant, thread.id, hold.token, hold.lease, takes_over
             attempt: int | None = (await self._database.fetch("take_claim", *arguments))[0][0]
             if attempt is not None:
@@ -158,7 +158,7 @@ class Claims:
 
     async def _release(self, hold: Hold) -> None:
         try:
-            await self._batcher.flush(hold.thread)
+            await self._flush(hold.thread)
             expects_calls = any(not (run.has_ended or run.refusal) for run in hold.runs)
             await self._database.fetch("free_claim", hold.thread.key, hold.token, expects_calls)
         except HeaderSaverError as error:

@@ -5,14 +5,14 @@ from typing import Literal
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
-from ..errors import InvalidInputError
-from ..keys import Address, Thread
-from ..postgres.database import Database
-from ..storage.values import Codec
-from .batcher import Batcher
-from .cache import Cache
-from .claims import Claims
-from .runs import Runs
+from .caching.cache import Cache
+from .errors import InvalidInputError
+from .keys import Address, Thread
+from .postgres.database import Database
+from .runs.claims import Claims
+from .runs.registry import Runs
+from .storage.values import Codec
+from .writing.batcher import Batcher
 
 OnConflict = Literal["raise", "fork"]
 
@@ -28,7 +28,7 @@ class Shared:
         self.cache = Cache(cache_bytes)
         self.runs = Runs()
         self.batcher = Batcher(database, self.cache, raises_on_conflict=self.raises_on_conflict)
-        self.claims = Claims(database, self.batcher)
+        self.claims = Claims(database, self.batcher.flush)
 
 
 class Scope(Struct, frozen=True):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from .. import conventions
 from ..errors import HeaderSaverError
 from ..keys import ROOT_KEY, Address, CheckpointKey
+from ..reading.thread_row import ThreadRow
 from ..storage.headers import Header
 from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED
-from .thread_row import ThreadRow
 
 if TYPE_CHECKING:
-    from .serialized import PutCall, WritesCall
+    from ..writing.calls import PutCall, WritesCall
 
 
 class Run:

@@ -7,14 +7,14 @@ from contextvars import Context
 from weakref import WeakKeyDictionary
 
 from .. import telemetry
+from ..caching.cache import Cache
 from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
 from ..keys import Address, CheckpointKey, Thread
 from ..limits import MIB
 from ..postgres.database import Database
-from .cache import Cache
+from ..runs.run import Run
+from .calls import AnyCall, PutCall
 from .pacing import Pace, Queued
-from .run import Run
-from .serialized import AnyCall, PutCall
 from .writer import Writer
 
 # The most that one commit takes. While more than this is queued, no call returns before it.

@@ -12,13 +12,13 @@ from msgspec import Struct
 from .. import conventions
 from ..errors import CheckpointRemovedError, RunStoppedError, ThreadBusyError, ThreadConflictError
 from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
+from ..reading.thread_row import ThreadRow
+from ..runs.registry import LOST_CLAIM
+from ..runs.run import Run
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED, channel_mask
-from .run import Run
-from .runs import LOST_CLAIM
-from .serialized import AnyCall, PutCall, WritesCall
-from .thread_row import ThreadRow
+from .calls import AnyCall, PutCall, WritesCall
 
 _CLOCK = (
     "This worker's clock is behind that of the one which last wrote thread {!r}, so its "

@@ -1,0 +1,1 @@
+"""What one saver keeps in memory of recent threads."""
