@@ -34,9 +34,12 @@ _CATALOG = """
         UNION ALL SELECT (now() AT TIME ZONE 'UTC')::date::text
     ) facts (fact)"""
 _TABLES = """
-    SELECT oid::regclass::text FROM pg_class
+    SELECT oid::regclass::text AS name FROM pg_class
     WHERE relnamespace = to_regnamespace(%(name)s) AND relkind = 'r'"""
-_WRITTEN = f"{_TABLES} AND pg_relation_size(oid) > 0"
+# In one WHERE, the server may ask for the size first, which locks the tables of other schemas.
+_WRITTEN = f"""
+    WITH tables AS MATERIALIZED ({_TABLES}) SELECT name FROM tables WHERE pg_relation_size(name) > 0
+"""
 _RESET_COUNTERS = """
     SELECT count(pg_stat_reset_single_table_counters(oid)) FROM pg_class
     WHERE relnamespace = to_regnamespace(%(name)s)"""
