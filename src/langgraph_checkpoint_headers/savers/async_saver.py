@@ -91,9 +91,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
             finally:
                 await saver.aclose()
 
-    async def setup(self) -> None:
-        """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once."""
-        await self._upgrade()
+    setup = BaseHeaderSaver._upgrade
 
     def store(
         self,

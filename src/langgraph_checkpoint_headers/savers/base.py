@@ -20,6 +20,7 @@ from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_
 from ..maintenance import health
 from ..maintenance.health import Health
 from ..migrations import upgrading
+from ..migrations.waiting import DEFAULT_TIMEOUT
 from ..storage.versions import next_version
 from .browsing import Browsing
 from .claiming import Claiming
@@ -102,9 +103,12 @@ class BaseHeaderSaver(Browsing, Claiming, Evolving, Removing):
         """
         return await health.check(self.scope.database, timeout)
 
-    async def _upgrade(self) -> None:
-        """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once."""
-        await upgrading.upgrade(self.scope.database)
+    async def _upgrade(self, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        """Migrate the schema, as `alembic upgrade head` does. Many workers may do so at once.
+
+        `timeout` is for how many seconds it waits for other transactions.
+        """
+        await upgrading.upgrade(self.scope.database, timeout)
 
     get_tuple = blocking(aget_tuple)
     list = blocking_iterator(alist)
