@@ -1,4 +1,4 @@
-"""A chat service with a sidebar, an inbox and scrolling, and no table of its own.
+"""A chat service with a sidebar, an inbox, scrolling and a stop button, and no table of its own.
 
     pip install ".[demo]" fastapi uvicorn
     export DATABASE_URL=postgresql://...
@@ -12,8 +12,10 @@ import asyncio
 import json
 import logging
 import os
+import re
+import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -23,19 +25,21 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, StreamWriter, interrupt
 
 from langgraph_checkpoint_headers import (
     AsyncHeaderSaver,
     CheckpointRemovedError,
+    Claim,
     InvalidInputError,
+    RunStoppedError,
     ThreadBusyError,
     ThreadConflictError,
     ThreadSummary,
 )
 
 TTL = timedelta(days=30)
-MAINTENANCE_SECONDS, RECOVERY_SECONDS, POLL_SECONDS = 3_600, 10, 0.2
+MAINTENANCE_SECONDS, RECOVERY_SECONDS, POLL_SECONDS, WORD_SECONDS = 3_600, 10, 0.2, 0.02
 MOST_ATTEMPTS = 3
 PAGE = 30
 ARCHIVED = {"archived": True}
@@ -46,8 +50,13 @@ async def do(job: str) -> None:
     logging.info("Doing %r.", job)
 
 
-async def plan(chat: MessagesState) -> dict[str, Any]:
-    return {"messages": [AIMessage(f"Planned: {chat['messages'][-1].text}")]}
+async def plan(chat: MessagesState, writer: StreamWriter) -> dict[str, Any]:
+    """Stands for a model, which answers a word at a time."""
+    answer = f"Planned: {chat['messages'][-1].text}"
+    for word in re.findall(r"\S+\s*", answer):
+        writer(word)
+        await asyncio.sleep(WORD_SECONDS)
+    return {"messages": [AIMessage(answer)]}
 
 
 async def act(chat: MessagesState) -> dict[str, Any]:
@@ -65,18 +74,21 @@ def on(thread_id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id}}
 
 
+def graph_on(saver: AsyncHeaderSaver) -> CompiledStateGraph:
+    return GRAPH.copy({"checkpointer": saver})  # A shallow copy: nothing is compiled again.
+
+
 @asynccontextmanager
 async def claimed(
     saver: AsyncHeaderSaver, thread_id: str, **options: Any
-) -> AsyncGenerator[CompiledStateGraph, None]:
+) -> AsyncGenerator[Claim, None]:
     """Makes the thread this caller's. If its last holder died, that run is finished first."""
-    graph = GRAPH.copy({"checkpointer": saver})  # A shallow copy: nothing is compiled again.
     async with saver.aclaim(thread_id, **options) as claim:
         if claim.attempt > MOST_ATTEMPTS:
             logging.error("Gave up on thread %r, whose run kills its workers.", thread_id)
         elif claim.attempt > 1 and await saver.aget_thread(thread_id):
-            await graph.ainvoke(None, on(thread_id), durability="sync")
-        yield graph
+            await graph_on(saver).ainvoke(None, claim.config, durability="sync")
+        yield claim
 
 
 async def recover(root: AsyncHeaderSaver) -> None:
@@ -151,16 +163,63 @@ def entry(thread: ThreadSummary) -> dict[str, Any]:
     }
 
 
-@app.post("/threads/{thread_id}/messages")
-async def send(thread_id: str, text: Annotated[str, Body(embed=True)], saver: Saver) -> str:
-    """A second send is refused while the first one runs, or waits for approval."""
-    async with claimed(saver, thread_id) as graph:
+async def turn(
+    thread_id: str, text: Annotated[str, Body(embed=True)], saver: Saver
+) -> AsyncIterator[tuple[dict[str, Any], RunnableConfig]]:
+    """The input and the config of a turn, for as long as its thread is claimed.
+
+    A dependency begins before the response, so a busy thread gets a 409. It ends after the
+    response, however that ends, and so frees the claim.
+    """
+    async with claimed(saver, thread_id) as claim:
         thread = await saver.aget_thread(thread_id, with_interrupts=True)
         if thread and thread.interrupts:
             raise HTTPException(409, "A question is waiting. Answer it first.")
-        config = on(thread_id) | {"metadata": {} if thread else {"title": text[:60]}}
-        final = await graph.ainvoke({"messages": [HumanMessage(text)]}, config, durability="sync")
+        # A run only adds keys, so a thread keeps the title that it has.
+        yield {"messages": [HumanMessage(text)]}, claim.config | {"metadata": {"title": text[:60]}}
+
+
+Turn = Annotated[tuple[dict[str, Any], RunnableConfig], Depends(turn)]
+
+
+@app.post("/threads/{thread_id}/messages")
+async def send(turn: Turn, saver: Saver) -> str:
+    """A second send is refused while the first one runs, or waits for approval."""
+    final = await graph_on(saver).ainvoke(*turn, durability="sync")
     return final["messages"][-1].text
+
+
+@app.post("/threads/{thread_id}/stream")
+async def stream(turn: Turn, saver: Saver) -> StreamingResponse:
+    """As `send`, a word at a time. If it is stopped, the words so far are its answer."""
+
+    async def words() -> AsyncIterator[str]:
+        graph, said = graph_on(saver), ""
+        try:
+            async with aclosing(
+                graph.astream(*turn, stream_mode="custom", durability="sync")
+            ) as run:
+                async for word in run:
+                    said += word
+                    yield word
+        except RunStoppedError:
+            if said:
+                await graph.aupdate_state(turn[1], {"messages": [AIMessage(said)]}, as_node="act")
+
+    return StreamingResponse(words(), media_type="text/plain")
+
+
+@app.post("/threads/{thread_id}/stop")
+async def stop(thread_id: str, saver: Saver) -> bool:
+    """The stop button. The run may be in any process."""
+    return await saver.astop(thread_id)
+
+
+@app.post("/threads")
+async def begin(title: Annotated[str, Body(embed=True)], saver: Saver) -> dict[str, Any]:
+    return entry(
+        await saver.aupdate_thread(str(uuid.uuid4()), metadata={"title": title}, create=True)
+    )
 
 
 @app.get("/threads")
@@ -230,10 +289,10 @@ async def decide(
     thread_id: str, question_id: str, approved: Annotated[bool, Body(embed=True)], saver: Saver
 ) -> str:
     """A second click waits for the first, and then finds that its question has been answered."""
-    async with claimed(saver, thread_id, if_busy="wait", timeout=10) as graph:
+    async with claimed(saver, thread_id, if_busy="wait", timeout=10) as claim:
         thread = await saver.aget_thread(thread_id, with_interrupts=True)
         if not thread or all(each.id != question_id for each in thread.interrupts or ()):
             raise HTTPException(409, "That question is not waiting for an answer.")
         answer = Command(resume={question_id: approved})
-        final = await graph.ainvoke(answer, on(thread_id), durability="sync")
+        final = await graph_on(saver).ainvoke(answer, claim.config, durability="sync")
     return final["messages"][-1].text

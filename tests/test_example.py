@@ -1,5 +1,10 @@
 import asyncio
 import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
 
@@ -8,6 +13,7 @@ import pytest
 
 from examples import service
 from tests.support.checkpoints import age, on, put, until
+from tests.support.commands import ROOT
 
 
 @pytest.fixture
@@ -129,3 +135,44 @@ async def test_service_resumes_abandoned_runs_once_and_expires_idle_threads(serv
         await until(is_settled)
         assert await texts(user, "crashed") == ["pay", "Planned: pay"]
         assert await texts(user, "deadly") == ["pay"]
+
+
+@asynccontextmanager
+async def server_process(url, schema):
+    """A client of a real server. The socket listens at once, so a request waits for the start."""
+    environment = os.environ | {"DATABASE_URL": url, "CHECKPOINT_HEADERS_SCHEMA": schema}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "uvicorn", "examples.service:app"]
+        options = {"cwd": ROOT, "env": environment, "pass_fds": [listener.fileno()]}
+        with subprocess.Popen([*command, "--fd", str(listener.fileno())], **options) as process:
+            address, headers = f"http://127.0.0.1:{listener.getsockname()[1]}", {"X-Tenant": "acme"}
+            try:
+                async with httpx.AsyncClient(
+                    base_url=address, headers=headers, timeout=60, trust_env=False
+                ) as user:
+                    yield user
+            finally:
+                process.kill()
+
+
+async def test_stop_on_one_server_ends_the_others_stream_and_keeps_the_partial_answer(url, schema):
+    endless = {"text": "word " * 50_000}
+    async with server_process(url, schema) as one, server_process(url, schema) as another:
+        name = (await another.post("/threads", json={"title": "Story"})).json()["id"]
+        async with one.stream("POST", f"/threads/{name}/stream", json=endless) as response:
+            words = response.aiter_text()
+            said = await anext(words)
+            assert (await another.post(f"/threads/{name}/stream", json=endless)).status_code == 409
+            assert (await another.post(f"/threads/{name}/stop")).json() is True
+            said += "".join([each async for each in words])
+        assert await texts(another, name) == [endless["text"], said] and len(said) < 50_000
+        [listed] = (await another.get("/threads")).json()
+        assert (listed["title"], listed["status"]) == ("Story", "done")
+
+        async with one.stream("POST", f"/threads/{name}/stream", json=endless) as response:
+            await anext(response.aiter_text())  # Now the client goes away.
+
+        async def is_free():
+            return (await another.get("/threads")).json()[0]["status"] == "pending"
+
+        await until(is_free)

@@ -1,4 +1,4 @@
-"""Workers claim a few threads, are killed and frozen, and recover each other's runs.
+"""Workers claim a few threads, are killed and frozen, and stop and recover each other's runs.
 
 Each writes what it does to one ledger. In the end every turn that returned must be in its thread,
 every turn there must be whole, and no node whose writes were stored may have run again.
@@ -13,11 +13,12 @@ import signal
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 from langgraph.graph import START, StateGraph
 
-from langgraph_checkpoint_headers import ThreadConflictError
+from langgraph_checkpoint_headers import ThreadBusyError, ThreadConflictError
 from tests.stress import faults
 
 THREADS = [f"thread-{number}" for number in range(6)]
@@ -63,9 +64,9 @@ class Worker:
         self.note("asks", holder)
         try:
             async with self.saver.aclaim(name, if_busy=if_busy, timeout=0.3, lease=LEASE) as claim:
-                if claim.attempt > 1 or if_busy == "take":
+                if not sends or (await self.graph.aget_state(config)).tasks:  # Or it was stopped.
                     await self.graph.ainvoke(None, config, durability="sync")
-                    self.note("recovered" if claim.attempt > 1 else "took", name)
+                    self.note("recovered" if claim.attempt > 1 else "resumed", name)
                 if sends:
                     await self.graph.ainvoke({"log": [holder]}, config, durability="sync")
                     self.note("returned", holder)
@@ -80,6 +81,12 @@ class Worker:
         for each in [each async for each in self.saver.alist_threads(status="abandoned")]:
             await self.hold(each.thread_id, "raise", sends=False)
 
+    async def stop(self):
+        await asyncio.sleep(self.random.uniform(0, 0.5))
+        with suppress(ThreadBusyError):
+            if await self.saver.astop(name := self.random.choice(THREADS), timeout=0.3):
+                self.note("stopped", name)
+
     async def repeat(self, action):
         while True:
             await action()
@@ -89,7 +96,8 @@ class Worker:
 async def work(url, schema, seed, ledger):
     async with faults.open_saver(url, schema) as saver:
         worker = Worker(saver, seed, ledger)
-        await asyncio.gather(*map(worker.repeat, (worker.send, worker.send, worker.recover)))
+        actions = worker.send, worker.send, worker.recover, worker.stop
+        await asyncio.gather(*map(worker.repeat, actions))
 
 
 async def kill_and_freeze(start, rng, seconds, counts):
@@ -160,8 +168,9 @@ async def stress(url, schema, seed, seconds, server=None):
             async with faults.injected(url, schema, seed, server, counts):
                 await kill_and_freeze(start, rng, seconds, counts)
             async with asyncio.timeout(30):
-                while [each async for each in saver.alist_threads() if each.status != "done"]:
-                    await last.recover()
+                while left := [e async for e in saver.alist_threads() if e.status != "done"]:
+                    for each in left:
+                        await last.hold(each.thread_id, "raise", sends=False)
                     await asyncio.sleep(0.1)
             saved = [await saver.aget_tuple({"configurable": {"thread_id": n}}) for n in THREADS]
         logs = [each.checkpoint["channel_values"]["log"] for each in saved]

@@ -139,18 +139,24 @@ class Browsing(SaverCore):
         return await directory.get_thread(scope, await scope.caught_up(thread_id), with_interrupts)
 
     async def aupdate_thread(
-        self, thread_id: str, *, metadata: dict[str, Any] | None = None, pinned: bool | None = None
+        self,
+        thread_id: str,
+        *,
+        metadata: dict[str, Any] | None = None,
+        pinned: bool | None = None,
+        create: bool = False,
     ) -> ThreadSummary:
         """Label or pin a thread, and return it. This makes no checkpoint, and is not activity.
 
         Args:
-            thread_id: A thread that exists. For any other, `InvalidInputError` is raised.
+            thread_id: For one that does not exist, `InvalidInputError` is raised unless `create`.
             metadata: Keys to set, each to any JSON value. None removes a key. The rest stay.
             pinned: True keeps the thread from expiring, and False lets it expire again.
+            create: Make an empty thread if there is none. It is listed and expires like any other.
         """
         scope = self.scope
         return await directory.update_thread(
-            scope, await scope.caught_up(thread_id), metadata, pinned
+            scope, await scope.caught_up(thread_id), metadata, pinned, create=create
         )
 
     def alist_tenants(self) -> AsyncIterator[str]:

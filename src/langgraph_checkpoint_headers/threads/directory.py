@@ -11,14 +11,14 @@ from msgspec import Struct
 
 from ..checkpoints.listing import check_limit
 from ..errors import InputTypeError, InvalidInputError
-from ..keys import NO_TENANT, Thread
+from ..keys import NO_TENANT, Thread, random_token
 from ..limits import MAX_METADATA_BYTES, check_duration, check_size
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable, Row, Transaction
 from ..scope import Scope
 from ..storage import metadata
 from . import interrupts
-from .locking import FIRST_KEY
+from .locking import FIRST_KEY, lock_or_create
 
 Status = Literal["interrupted", "error", "pending", "done", "running", "abandoned"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -150,18 +150,33 @@ async def get_thread(scope: Scope, thread: Thread, with_interrupts: bool) -> Thr
 
 
 async def update_thread(
-    scope: Scope, thread: Thread, given: Mapping[str, Any] | None, pinned: bool | None
+    scope: Scope,
+    thread: Thread,
+    given: Mapping[str, Any] | None,
+    pinned: bool | None,
+    *,
+    create: bool,
 ) -> ThreadSummary:
     if pinned is not None and not isinstance(pinned, bool):
         raise InputTypeError(f"pinned must be True, False or None, not {pinned!r}.")
     new, removed = split_metadata(given)
     changes = as_json(metadata.searchable(new)), metadata.searchable(removed), pinned
+
+    async def create_and_update(transaction: Transaction) -> list[Row]:
+        await lock_or_create(scope, transaction, thread)
+        [[now]] = await transaction.fetch("time_ago", timedelta(0))
+        minute = (now - _EPOCH) // timedelta(minutes=1)
+        await transaction.fetch("make_listed", thread.key, -random_token(), now, minute)
+        return await transaction.fetch("update_thread", thread.key, *changes)
+
     found = await scope.database.fetch("update_thread", thread.key, *changes)
+    if create and not found:
+        thread.check_writable()
+        found = await scope.database.transact(create_and_update)
     # Citus cannot work out a status in the same statement, since that takes the time.
     if not found or (summary := await get_thread(scope, thread, with_interrupts=False)) is None:
         raise InvalidInputError(
-            f"Thread {thread.id!r} does not exist. To give a new thread metadata, pass it in "
-            'config["metadata"] of its first run.'
+            f"Thread {thread.id!r} does not exist. To make an empty one, pass create=True."
         )
     return summary
 

@@ -3,11 +3,18 @@ thread_key, thread_id, {shown_status} AS status, metadata::text, created_at,
 updated_at, pinned
 
 -- name: is_listed
--- Else the row holds no checkpoint yet.
+-- Else the row holds no checkpoint yet, and nobody has asked for an empty thread.
 seq > 0 AND metadata IS NOT NULL
 
 -- name: get_thread
 SELECT {summary_columns} FROM {schema}.threads WHERE thread_key = $1 AND {is_listed}
+
+-- name: make_listed
+-- For a locked row. Making the thread counts as its first call, so all else takes it for a thread.
+UPDATE {schema}.threads
+SET seq = greatest(seq, 1), token = $2, last_chain = CASE seq WHEN 0 THEN 0 ELSE last_chain END,
+    metadata = coalesce(metadata, '{}'), updated_at = $3, active_minute = $4
+WHERE thread_key = $1 AND NOT ({is_listed})
 
 -- name: update_thread
 -- Sets the metadata $2, removes the keys $3, and pins or unpins unless $4 is null.
