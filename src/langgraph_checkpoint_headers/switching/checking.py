@@ -1,8 +1,7 @@
-"""Checks a thread before a run uses it, and shields the run from the side that is not read."""
+"""Checks a thread before a run uses it, and decides what a failure of either saver means."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
@@ -13,40 +12,84 @@ from ..threads import locking
 from . import records, repair, tenancy
 from .importing import MetadataFilter
 from .official import Official
-from .repair import BehindError, Pair, Standing
-from .sides import OldSide
+from .old_saver import OldSaver
+from .repair import Pair, Standing, Verdict
 from .standby import Standby
 from .tenancy import TenantFrom, UnknownTenantError
 
 logger = logging.getLogger(__name__)
 
 
-class Checker(ABC):
-    """There is one kind for each side that can be read. A shadow's copies share it."""
-
-    standby: Standby
+class Checker:
+    """Each call to the saver that is not being read goes through `standby`, which limits it."""
 
     def __init__(
-        self, old: OldSide, tenant_from: TenantFrom | None, keep_metadata: frozenset[str]
+        self,
+        old: OldSaver,
+        reads_old: bool,
+        timeout: float,
+        tenant_from: TenantFrom | None,
+        keep_metadata: frozenset[str],
     ) -> None:
-        self._old, self._tenant_from = old, tenant_from
+        self.standby = Standby("new" if reads_old else "old", timeout)
+        self._old, self._reads_old, self._tenant_from = old, reads_old, tenant_from
+        self._official, self._prune_old = old.official, old.aprune
+        if not reads_old:
+            self._official = Official(partial(self.standby.call, old.official.run))
+            self._prune_old = partial(self.standby.call, old.aprune)
         self._metadata_filter = MetadataFilter(keep_metadata)
         self._reported: set[str] = set()
 
-    @abstractmethod
     async def check(self, scope: Scope, thread: Thread, checkpoint_id: str | None) -> Standing:
-        """Compare the two sides, and repair them. Raise if the thread cannot be served whole."""
+        """Compare the two savers, and repair them. Raise if the thread cannot be served whole."""
+        pair = Pair(scope, self._official, self._prune_old, self._metadata_filter, self._reads_old)
+        check = self._check_reading_old if self._reads_old else self._check_reading_new
+        verdict = await check(pair, thread, checkpoint_id)
+        if verdict.problem is not None:
+            self.standby.note_failure(thread, verdict.problem)
+        return verdict.standing
 
-    @abstractmethod
-    async def may_use_old(self, scope: Scope, thread: Thread) -> bool:
-        """False if the old saver's thread of this id is another tenant's."""
+    async def _check_reading_old(
+        self, pair: Pair, thread: Thread, checkpoint_id: str | None
+    ) -> Verdict:
+        """The whole check has one timeout, since a run can always do without the new saver."""
 
-    @abstractmethod
-    def doubtful_threads(self, scope: Scope) -> AsyncIterator[Thread]:
-        """Those that must be checked before the side being read can list all threads."""
+        async def compare_and_repair() -> Verdict:
+            verdict = await repair.compare(pair, thread, checkpoint_id)
+            return verdict or await self._repair(pair, thread)
 
-    async def _repair(self, pair: Pair, thread: Thread) -> Standing:
-        standing = await repair.repair(pair, thread)
+        if not await self._owns_id(pair.scope, thread):
+            return repair.OF_ANOTHER_TENANT
+        try:
+            return await self.standby.call(compare_and_repair)
+        except TransferError as error:
+            return repair.unchecked(error)
+
+    async def _check_reading_new(
+        self, pair: Pair, thread: Thread, checkpoint_id: str | None
+    ) -> Verdict:
+        """A run cannot do without the old saver if only that one holds all of the thread."""
+        try:
+            if not await self._owns_id(pair.scope, thread):
+                return repair.OF_ANOTHER_TENANT
+            verdict = await repair.compare(pair, thread, checkpoint_id)
+        except TransferError as error:
+            if await locking.exists(pair.scope, thread):
+                return repair.unchecked(error)
+            raise self._cannot_serve(thread, error) from error
+        try:
+            return verdict or await self._repair(pair, thread)
+        except TransferError as error:
+            raise self._cannot_serve(thread, error) from error
+
+    def _cannot_serve(self, thread: Thread, error: TransferError) -> TransferError:
+        self.standby.note_failure(thread, error)
+        return TransferError(
+            f"The old saver may hold thread {thread.id!r}, and it could not be copied. {error}"
+        )
+
+    async def _repair(self, pair: Pair, thread: Thread) -> Verdict:
+        verdict = await repair.repair(pair, thread)
         if dropped := self._metadata_filter.dropped - self._reported:
             self._reported |= dropped
             logger.warning(
@@ -54,99 +97,33 @@ class Checker(ABC):
                 "ShadowSaver(keep_metadata=[...]) keeps names that do not.",
                 sorted(dropped),
             )
-        return standing
-
-
-class ReadingOld(Checker):
-    """A run waits only briefly for our side, and goes on without it."""
-
-    def __init__(
-        self,
-        old: OldSide,
-        timeout: float,
-        tenant_from: TenantFrom | None,
-        keep_metadata: frozenset[str],
-    ) -> None:
-        super().__init__(old, tenant_from, keep_metadata)
-        # Our saver gives up by itself, and may be busy with a long repair.
-        self.standby = Standby("new", timeout, cancels_late_calls=False)
-
-    async def check(self, scope: Scope, thread: Thread, checkpoint_id: str | None) -> Standing:
-        if not await self.may_use_old(scope, thread):
-            return Standing.FOREIGN
-        old = self._old
-        pair = Pair(scope, old.official, old.prune, self._metadata_filter, marks_copies=True)
-
-        async def compare_and_repair() -> Standing:
-            standing = await repair.compare(pair, thread, checkpoint_id)
-            return standing or await self._repair(pair, thread)
-
-        try:
-            return await self.standby.call(compare_and_repair)
-        except TransferError as error:
-            self.standby.note_failure(thread, error)
-            return Standing.UNCHECKED
+        return verdict
 
     async def may_use_old(self, scope: Scope, thread: Thread) -> bool:
-        find = partial(self.standby.call, records.find, scope.database, thread)
-        return await tenancy.may_use(self._old.official, thread, self._tenant_from, find)
-
-    async def doubtful_threads(self, scope: Scope) -> AsyncIterator[Thread]:
-        fetch = partial(self.standby.call, scope.database.fetch)
-        # If our side fails, so does the check of each thread that is listed, which counts it.
-        with suppress(TransferError):
-            async for thread in records.removed_here(scope, self._old.official, fetch):
-                yield thread
-
-
-class ReadingNew(Checker):
-    """A run waits only briefly for each call to the official saver, but may need its thread."""
-
-    def __init__(
-        self,
-        old: OldSide,
-        timeout: float,
-        tenant_from: TenantFrom | None,
-        keep_metadata: frozenset[str],
-    ) -> None:
-        super().__init__(old, tenant_from, keep_metadata)
-        self.standby = Standby("old", timeout, cancels_late_calls=True)
-        self._official = Official(partial(self.standby.call, old.official.run))
-        self._prune: Callable[[str], Awaitable[None]] = partial(self.standby.call, old.prune)
-
-    async def check(self, scope: Scope, thread: Thread, checkpoint_id: str | None) -> Standing:
-        pair = Pair(scope, self._official, self._prune, self._metadata_filter, marks_copies=False)
+        """False if the old saver's thread of this id is another tenant's."""
         try:
-            if not await self._owns(scope, thread):
-                return Standing.FOREIGN
-            standing = await repair.compare(pair, thread, checkpoint_id)
+            return await self._owns_id(scope, thread)
         except TransferError as error:
-            return self._go_on_if(await locking.exists(scope, thread), thread, error)
-        try:
-            return standing or await self._repair(pair, thread)
-        except TransferError as error:
-            return self._go_on_if(isinstance(error, BehindError), thread, error)
+            if self._reads_old or isinstance(error, UnknownTenantError):
+                raise
+            # The old saver is down. `check` asks it again before anything there is touched.
+            return True
 
-    def _go_on_if(self, is_ours_enough: bool, thread: Thread, error: TransferError) -> Standing:
-        self.standby.note_failure(thread, error)
-        if not is_ours_enough:
-            raise TransferError(
-                f"The old saver may hold thread {thread.id!r}, and it could not be copied. {error}"
-            ) from error
-        return Standing.UNCHECKED
-
-    async def may_use_old(self, scope: Scope, thread: Thread) -> bool:
-        try:
-            return await self._owns(scope, thread)
-        except UnknownTenantError:
-            raise
-        except TransferError:
-            return True  # Nothing reaches the old saver until `check` has asked again.
-
-    async def _owns(self, scope: Scope, thread: Thread) -> bool:
+    async def _owns_id(self, scope: Scope, thread: Thread) -> bool:
         find = partial(records.find, scope.database, thread)
+        if self._reads_old:
+            find = partial(self.standby.call, find)
         return await tenancy.may_use(self._official, thread, self._tenant_from, find)
 
     async def doubtful_threads(self, scope: Scope) -> AsyncIterator[Thread]:
-        async for thread_id in self._old.official.thread_ids():
-            yield scope.thread(thread_id)
+        """The threads to check before a listing of all, since a check may delete or copy them."""
+        if self._reads_old:
+            fetch = partial(self.standby.call, scope.database.fetch)
+            # A failure is counted later, when each thread of the listing is checked.
+            with suppress(TransferError):
+                async for thread in records.removed_here(scope, self._old.official, fetch):
+                    yield thread
+        else:
+            async for page in self._old.official.thread_id_pages():
+                for thread_id in page:
+                    yield scope.thread(thread_id)

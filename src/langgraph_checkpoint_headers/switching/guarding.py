@@ -1,29 +1,27 @@
-"""One run at a time, while the official saver is the side being read.
+"""Refuses conflicting runs while the official saver is the one being read.
 
-That saver refuses nothing, so our side decides. It sees each load of a run first. And the official
-saver is written only once our side has accepted the call, and while it still holds the thread's
-lock. So a refused call reaches neither side.
+That saver accepts every call, so the new saver decides. It checks a call under the thread's lock,
+then has the official saver store it, and only then commits. So a refused call reaches neither.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..errors import TransferError
 from ..keys import Thread
 from ..postgres.database import Transaction
-from ..runs.run import Run
 from ..scope import Scope
 from ..threads import locking
 from .mirroring import Saving
-from .sides import OldSide
+from .old_saver import OldSaver
 from .standby import Standby
 
 T = TypeVar("T")
 
 
 class _OfficialWrite(Generic[T]):
-    """It is made once, however often our side's transaction is tried, and also if that fails."""
+    """Writes once, although the new saver may try its transaction many times, or not at all."""
 
     def __init__(self, write: Callable[[], Awaitable[T]]) -> None:
         self._write = write
@@ -38,15 +36,18 @@ class _OfficialWrite(Generic[T]):
         try:
             await self.result()
         except Exception:
-            # Its own error could pass for a fault of our database, and be retried.
+            # The new saver would take a driver's error for one of its own database, and retry.
             raise TransferError("The old saver did not store the call.") from None
 
 
 async def save(
-    saving: Saving[T], old: OldSide, standby: Standby, on_failure: Callable[[TransferError], None]
+    saving: Saving[Any, T],
+    old: OldSaver,
+    standby: Standby,
+    on_failure: Callable[[TransferError], None],
 ) -> T:
-    """Store a call on both sides, or on neither. If our side fails, the other goes on alone."""
-    theirs = _OfficialWrite(lambda: old.save(saving))
+    """Store a call on both sides, or on neither. If the new saver fails, the old goes on alone."""
+    theirs = _OfficialWrite(lambda: saving.to_old(old))
     try:
         ours = standby.start(saving.to_new, theirs.before_commit)
         await standby.wait(ours, until=theirs.begun)
@@ -62,14 +63,8 @@ async def save(
     return result
 
 
-def stop_guarding(run: Run | None) -> None:
-    """Our side has missed a call of this run, and would take a repair's copy for a rival's."""
-    if run is not None:
-        run.stop_guarding()
-
-
 async def end_runs(scope: Scope, thread: Thread) -> None:
-    """Before a delete in the official saver, which a run's next write would partly undo."""
+    """Refuse the thread's running runs, whose next writes would bring part of it back."""
 
     async def end(transaction: Transaction) -> None:
         if locked := await locking.lock(scope, transaction, thread):

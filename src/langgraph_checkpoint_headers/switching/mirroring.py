@@ -1,111 +1,84 @@
-"""A put or a task's pending writes, on the way to both savers.
+"""A put or a task's pending writes, on the way to both savers."""
 
-Each is serialized when it is made, since a node may change the caller's objects at any `await`.
-"""
-
-from collections.abc import Awaitable, Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-)
 from msgspec.structs import replace
 
 from ..checkpoints.put import serialize_put, serialize_writes, store_put, store_writes
 from ..errors import HeaderSaverError
 from ..scope import Scope
 from ..storage.headers import EXTRAS
-from ..writing.calls import Call
+from ..writing.calls import Call, PutCall, WritesCall
+from .old_saver import OldSaver
 
 C = TypeVar("C", bound=Call)
-T_co = TypeVar("T_co", covariant=True)
-BeforeCommit = Callable[[], Awaitable[None]] | None
+T = TypeVar("T")
 
 
-class Saving(Protocol[T_co]):
-    async def to_new(self, before_commit: BeforeCommit = None) -> T_co: ...
+class Saving(ABC, Generic[C, T]):
+    """`state` is the checkpoint or the writes, and `rest` the arguments that follow it."""
 
-    async def to_old(self, old: BaseCheckpointSaver[Any]) -> T_co:
+    _serialize: Callable[..., C]
+    _store: Callable[[Scope, C], Awaitable[T]]
+
+    def __init__(self, scope: Scope, config: RunnableConfig, state: Any, *rest: Any) -> None:
+        self.config, self._scope, self._state, self._rest = config, scope, state, rest
+        # A node may change the caller's objects at any `await`, so they are serialized now. An
+        # error waits until the new saver is written, since the old one may accept the values.
+        self._call: Future[C] = Future()
+        try:
+            self._call.set_result(self._serialize(scope, config, state, *rest))
+        except HeaderSaverError as error:
+            self._call.set_exception(error)
+
+    async def to_new(self, write_old: Callable[[], Awaitable[None]] | None = None) -> T:
+        """Return after the commit. If the old saver is being read, `write_old` runs before it."""
+        is_copy, call = write_old is not None, self._call.result()
+        return await self._store(
+            self._scope, replace(call, durability=None, before_commit=write_old, is_copy=is_copy)
+        )
+
+    async def to_old(self, old: OldSaver) -> T:
         """Save the caller's own objects, as the official saver would without a shadow."""
+        return await self._write(old, self._state)
 
-    async def to_old_as_serialized(self, old: BaseCheckpointSaver[Any]) -> T_co:
-        """Save what our side saved, whatever has become of the caller's objects since."""
+    async def to_old_as_serialized(self, old: OldSaver) -> T:
+        """Save what the new saver has saved, even if the caller's objects have changed since."""
+        return await self._write(old, self._load(self._call.result()))
+
+    @abstractmethod
+    async def _write(self, old: OldSaver, state: Any) -> T: ...
+
+    @abstractmethod
+    def _load(self, call: C) -> Any:
+        """The state, built again from its bytes."""
 
 
-class SavingCheckpoint:
-    def __init__(
-        self,
-        scope: Scope,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-        is_copy: bool,
-    ) -> None:
-        self._config, self._checkpoint = config, checkpoint
-        self._metadata, self._new_versions = metadata, new_versions
-        self._scope = scope
-        serialize = partial(serialize_put, scope, config, checkpoint, metadata, new_versions)
-        self._ours = _serialized(serialize, is_copy)
+class SavingCheckpoint(Saving[PutCall, RunnableConfig]):
+    _serialize, _store = staticmethod(serialize_put), staticmethod(store_put)
 
-    async def to_new(self, before_commit: BeforeCommit = None) -> RunnableConfig:
-        return await store_put(self._scope, replace(self._ours(), before_commit=before_commit))
+    async def _write(self, old: OldSaver, state: Any) -> RunnableConfig:
+        return await old.aput(self.config, state, *self._rest)
 
-    async def to_old(self, old: BaseCheckpointSaver[Any]) -> RunnableConfig:
-        return await old.aput(self._config, self._checkpoint, self._metadata, self._new_versions)
-
-    async def to_old_as_serialized(self, old: BaseCheckpointSaver[Any]) -> RunnableConfig:
-        checkpoint = self._checkpoint.copy()
-        given = checkpoint["channel_values"]
-        checkpoint["channel_values"] = {
+    def _load(self, call: PutCall) -> Any:
+        given = self._state["channel_values"]
+        values = {
             name: self._scope.codec.load(value) if value and not value.pointer else given[name]
-            for name, value in self._ours().values.items()
+            for name, value in call.values.items()
             if name != EXTRAS
         }
-        return await old.aput(self._config, checkpoint, self._metadata, self._new_versions)
+        return {**self._state, "channel_values": values}
 
 
-class SavingWrites:
-    def __init__(
-        self,
-        scope: Scope,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str,
-        is_copy: bool,
-    ) -> None:
-        self._config, self._writes = config, writes
-        self._task_id, self._task_path = task_id, task_path
-        self._scope = scope
-        serialize = partial(serialize_writes, scope, config, writes, task_id, task_path)
-        self._ours = _serialized(serialize, is_copy)
+class SavingWrites(Saving[WritesCall, None]):
+    _serialize, _store = staticmethod(serialize_writes), staticmethod(store_writes)
 
-    async def to_new(self, before_commit: BeforeCommit = None) -> None:
-        await store_writes(self._scope, replace(self._ours(), before_commit=before_commit))
+    async def _write(self, old: OldSaver, state: Any) -> None:
+        await old.aput_writes(self.config, state, *self._rest)
 
-    async def to_old(self, old: BaseCheckpointSaver[Any]) -> None:
-        await old.aput_writes(self._config, self._writes, self._task_id, self._task_path)
-
-    async def to_old_as_serialized(self, old: BaseCheckpointSaver[Any]) -> None:
-        writes = [(s.channel, self._scope.codec.load(s.value)) for s in self._ours().task.slots]
-        await old.aput_writes(self._config, writes, self._task_id, self._task_path)
-
-
-def _serialized(serialize: Callable[[], C], is_copy: bool) -> Callable[[], C]:
-    """Serialize now, but fail only when it is our side's turn to be written."""
-    outcome: Future[C] = Future()
-    try:
-        call = serialize()
-        call.is_copy = is_copy
-        call.durability = None  # The other side is written only once this one has committed.
-        outcome.set_result(call)
-    except HeaderSaverError as error:
-        outcome.set_exception(error)
-    return outcome.result
+    def _load(self, call: WritesCall) -> Any:
+        return [(slot.channel, self._scope.codec.load(slot.value)) for slot in call.task.slots]

@@ -91,11 +91,6 @@ class Official:
             yield [thread_id for [thread_id] in page]
             [after] = page[-1]
 
-    async def thread_ids(self) -> AsyncIterator[str]:
-        async for page in self.thread_id_pages():
-            for thread_id in page:
-                yield thread_id
-
     async def sizes(self, thread_ids: Iterable[str]) -> dict[str, int]:
         return dict(map(tuple, await self.fetch("official_sizes", _as_array(thread_ids))))
 

@@ -1,7 +1,10 @@
 """Deletes and prunes that one saver has done and the other has yet to follow.
 
-A reminder is a pending write in a namespace of its own, in the saver that is being read. So it
-outlives the process, and nothing that was removed is copied back.
+A shadow removes a thread from the saver that is being read, and leaves a reminder there: a pending
+write in a namespace of its own. The next repair does the same in the other saver, and clears the
+reminder. Without it, that repair would copy back what was removed.
+
+"Ours" are the reminders that the new saver holds, and "theirs" those in the official saver.
 """
 
 import secrets
@@ -10,30 +13,53 @@ from typing import Literal
 
 from ..keys import Address, Thread, namespace_key
 from ..postgres.arguments import as_json
+from ..postgres.database import Transaction
+from ..prune import policy
+from ..scope import Scope
 from ..storage.pending_writes import Slot, TaskWrites
+from ..threads import locking
 from ..threads.locking import Locked
 from ..writing.calls import WritesCall
 from .inventory import REMINDERS, Inventory
 from .official import Official
+from .old_saver import OldSaver
 
 Action = Literal["delete", "prune"]
 KEY = namespace_key(REMINDERS)
 
 
-def new_id(action: Action, thread: Thread) -> str:
-    # The key tells whose thread it was: the official saver knows no tenants.
+async def remove_in_new(scope: Scope, thread: Thread, action: Action) -> None:
+    """Delete or prune a thread in the new saver, and leave a reminder there."""
+
+    async def remove(transaction: Transaction) -> None:
+        locked = await locking.lock_or_create(scope, transaction, thread)
+        if action == "delete":
+            locked = await locking.empty(locked)
+        else:
+            await policy.keep_latest(locked)
+        writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
+        address = Address(thread, REMINDERS, KEY, _new_id(action, thread))
+        at = locked.row["updated_at"]  # A reminder must not put off the thread's expiry.
+        await locked.write([WritesCall(address=address, codec=scope.codec, task=writes, at=at)])
+
+    await scope.database.transact(remove)
+
+
+async def remove_in_old(old: OldSaver, thread: Thread, action: Action) -> None:
+    """Delete or prune a thread in the official saver, and leave a reminder there."""
+    if action == "prune":
+        await old.aprune([thread.id])
+    name = "official_remind" if action == "prune" else "official_delete_and_remind"
+    await old.official.fetch(name, thread.id, REMINDERS, _new_id(action, thread))
+
+
+def _new_id(action: Action, thread: Thread) -> str:
+    # The official saver has no tenants, so the thread's key says whose thread was removed.
     return f"{action} {secrets.token_hex(8)} {thread.key}"
 
 
 def asks(reminders: Iterable[str], action: Action) -> bool:
     return any(each.startswith(action) for each in reminders)
-
-
-async def leave_ours(locked: Locked, action: Action) -> None:
-    writes = TaskWrites(REMINDERS, "", "", [Slot(0, "", "null", b"")])
-    address = Address(locked.thread, REMINDERS, KEY, new_id(action, locked.thread))
-    at = locked.row["updated_at"]  # It is no activity.
-    await locked.write([WritesCall(address=address, codec=locked.scope.codec, task=writes, at=at)])
 
 
 async def ours(locked: Locked) -> list[str]:
@@ -60,6 +86,7 @@ async def await_another_tenant(official: Official, thread: Thread) -> bool:
 
 
 def _is_for(reminder: str, thread: Thread) -> bool:
+    """An early version left the key out of the id. Such a reminder is for every tenant."""
     return reminder.split()[2:] in ([], [thread.key])
 
 

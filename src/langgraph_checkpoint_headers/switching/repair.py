@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Awaitable, Callable
-from enum import Enum
+from enum import Enum, auto
 from functools import partial
 
 import msgspec
@@ -20,7 +20,7 @@ from ..threads import locking
 from ..threads.locking import Locked
 from . import exporting, importing, inventory, records, reminders, tenancy, translation
 from .importing import MetadataFilter
-from .inventory import REMINDERS, Inventory, digest
+from .inventory import REMINDERS, digest
 from .official import Official
 from .records import Fate
 
@@ -28,37 +28,57 @@ _SPECIAL_CHANNELS = pending_writes.channel_mask(WRITES_IDX_MAP)
 
 
 class Standing(Enum):
-    """How the two savers stand on one thread. The text is for the log."""
+    """How a shadow treats a thread, until its next check."""
 
-    IN_STEP = "Both savers hold the same."
-    ABSENT = "Neither saver holds it."
-    UNCHECKED = "The savers could not be compared, or made to agree."
-    UNRELATED = "Each saver holds another thread of this id. Delete one of them."
-    ORPHAN = (
-        "The new saver holds a copy whose original is gone, so the old saver alone serves it. "
-        "`checkpoint-headers import` lists such copies, and keeps or drops them."
-    )
-    DELETED = (
-        "It was deleted in the new saver and has gone on in the old, so the new saver alone serves "
-        "it. Delete it through the shadow, or run `checkpoint-headers import --restore-deleted`."
-    )
-    FOREIGN = "In the old saver this id is another tenant's, so the new saver alone serves it."
+    IN_STEP = auto()
+    """Both savers hold the same, and both are written."""
+    ABSENT = auto()
+    """Neither holds it. Both are written, and the first write makes the thread's record."""
+    UNCHECKED = auto()
+    """A saver has failed. Only the one being read is used, and the other catches up later."""
+    OLD_ALONE = auto()
+    """What the new saver holds under this id must be neither served nor changed."""
+    NEW_ALONE = auto()
+    """What the old saver holds under this id must be neither served nor changed."""
 
 
-class BehindError(TransferError):
-    """Our side is complete, and the official saver could not be brought up to it."""
+class Verdict(Struct, frozen=True):
+    standing: Standing
+    problem: str | None = None
+    """Why the savers differ. It is logged, and counted as a failure."""
+
+
+OF_ANOTHER_TENANT = Verdict(
+    Standing.NEW_ALONE,
+    "In the old saver this id is another tenant's, so the new saver alone serves it.",
+)
+_WENT_ON = Verdict(
+    Standing.NEW_ALONE,
+    "It was deleted in the new saver and has gone on in the old, so the new saver alone serves "
+    "it. Delete it through the shadow, or run `checkpoint-headers import --restore-deleted`.",
+)
+_ORPHAN = Verdict(
+    Standing.OLD_ALONE,
+    "The new saver holds a copy whose original is gone, so the old saver alone serves it. "
+    "`checkpoint-headers import` lists such copies, and keeps or drops them.",
+)
+
+
+def unchecked(error: TransferError) -> Verdict:
+    return Verdict(Standing.UNCHECKED, str(error))
 
 
 class Pair(Struct, frozen=True):
+    """The two savers, as a repair uses them."""
+
     scope: Scope
     official: Official
-    prune_old: Callable[[str], Awaitable[None]]
+    prune_old: Callable[[list[str]], Awaitable[None]]
     metadata_filter: MetadataFilter
-    marks_copies: bool
-    """Whether our threads become mere copies, once the official saver has all that they hold."""
+    reads_old: bool
 
 
-async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Standing | None:
+async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Verdict | None:
     """Compare which checkpoints and tasks each has, and their latest interrupts and resumes.
 
     Return None if the thread needs a repair.
@@ -66,7 +86,7 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
     database, codec = pair.scope.database, pair.scope.codec
     standing, oldest, fingerprint, recent, specials = Standing.ABSENT, "", "0 0", "", {}
     for facts in await database.fetch("shadow_facts", thread.key):
-        if not facts["is_shared"] or (pair.marks_copies and not facts["is_copy"]):
+        if not facts["is_shared"] or (pair.reads_old and not facts["is_copy"]):
             return None
         standing = Standing.IN_STEP
         recent = min(facts["head_id"] or "", checkpoint_id or facts["head_id"] or "")
@@ -90,53 +110,51 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Stan
         for row in found
         if row[0] is not None
     }
-    return standing if agree else None
+    return Verdict(standing) if agree else None
 
 
-async def repair(pair: Pair, thread: Thread) -> Standing:
-    """Finish pending removals, then give each side what it lacks. Our lock orders all repairs."""
+async def repair(pair: Pair, thread: Thread) -> Verdict:
+    """Follow the reminders, then give each saver what it lacks.
+
+    It raises only if the new saver may be left without something that the old one holds. The new
+    saver's lock on the thread keeps two repairs from running at once.
+    """
     work = partial(_repair_locked, pair, thread)
-    outcome, followed = await pair.scope.database.transact(work, waits_on_others=True)
+    verdict, followed = await pair.scope.database.transact(work, waits_on_others=True)
     if followed:
         await reminders.clear_theirs(pair.official, thread.id, followed)
-    if isinstance(outcome, BehindError):
-        raise outcome
-    return outcome
+    return verdict
 
 
 async def _repair_locked(
     pair: Pair, thread: Thread, transaction: Transaction
-) -> tuple[Standing | BehindError, list[str]]:
-    """Return the outcome, and the official saver's reminders that we have followed."""
+) -> tuple[Verdict, list[str]]:
+    """Also return the official saver's reminders, which can be cleared once this has committed."""
     locked = await locking.lock_or_create(pair.scope, transaction, thread)
-    await _remove_in_old(pair, locked)
+    try:
+        await _remove_in_old(pair, locked)
+    except TransferError as error:
+        return unchecked(error), []
     for_us = await reminders.theirs(pair.official, thread)
     locked = await _remove_in_new(pair, locked, for_us)
-    outcome: Standing | BehindError
-    try:
-        outcome = await _exchange(pair, locked)
-    except BehindError as error:
-        outcome = error  # What was copied to our side is still worth committing.
+    verdict = await _exchange(pair, locked)
     usage = await locked.usage()
     await locking.drop_if_empty(locked, usage)
-    if outcome is Standing.IN_STEP and not usage["bytes"]:
+    if verdict.standing is Standing.IN_STEP and not usage["bytes"]:
         await records.forget(transaction, thread)
-        outcome = Standing.ABSENT
-    return outcome, for_us
+        verdict = Verdict(Standing.ABSENT)
+    return verdict, for_us
 
 
 async def _remove_in_old(pair: Pair, locked: Locked) -> None:
-    """Follow the reminders that a shadow left on our side."""
+    """Follow the reminders that a shadow left in the new saver."""
     if not (for_old := await reminders.ours(locked)):
         return
-    try:
-        if reminders.asks(for_old, "delete"):
-            await pair.official.fetch("official_delete", locked.thread.id)
-            await records.forget(locked.transaction, locked.thread)
-        else:
-            await pair.prune_old(locked.thread.id)
-    except TransferError as error:
-        raise BehindError(str(error)) from error
+    if reminders.asks(for_old, "delete"):
+        await pair.official.fetch("official_delete", locked.thread.id)
+        await records.forget(locked.transaction, locked.thread)
+    else:
+        await pair.prune_old([locked.thread.id])
     await reminders.clear_ours(locked)
 
 
@@ -145,7 +163,8 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
     if not for_us:
         return locked
     if not reminders.asks(for_us, "delete"):
-        # The prune may have taken every checkpoint that we have. What it left is then copied next.
+        # If the prune there removed every checkpoint that we hold, our copy is emptied instead.
+        # `_exchange` then copies what the prune left.
         held = await inventory.take(locked, pair.official)
         if not (held.is_orphan and held.theirs):
             await policy.keep_latest(locked)
@@ -155,35 +174,34 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
     return locked
 
 
-async def _exchange(pair: Pair, locked: Locked) -> Standing:
+async def _exchange(pair: Pair, locked: Locked) -> Verdict:
     """Give each side what it lacks, unless that would undo a delete or mix two threads."""
     official, thread = pair.official, locked.thread
     held = await inventory.take(locked, official)
     found = await records.find(locked.transaction, thread)
     fate = found.fate_of(held.theirs)
     if fate is Fate.WENT_ON:
-        return Standing.DELETED
+        return _WENT_ON
     if fate is Fate.REMOVED and (held.theirs or held.their_sizes):
         await official.fetch("official_delete", thread.id)
         held = await inventory.take(locked, official)
     if held.is_orphan:
-        return Standing.ORPHAN
+        return _ORPHAN
     if held.are_unrelated:
-        return Standing.UNRELATED
+        standing = Standing.OLD_ALONE if pair.reads_old else Standing.NEW_ALONE
+        return Verdict(standing, "Each saver holds another thread of this id. Delete one of them.")
     if not held.ours:
         await tenancy.keep_one_copy(locked, official, found)
     await records.remember(locked.transaction, thread, held.first_id)
     copied = await importing.copy_in(locked, official, held, pair.metadata_filter)
-    # A mere copy never adds to the official saver: what that lacks, it removed.
+    # If all that we hold came from the official saver, then it has pruned whatever it now lacks.
     if not held.is_copy and (held.ours or held.our_slots):
-        await _copy_out(pair, locked, await inventory.take(locked, official) if copied else held)
-    return Standing.IN_STEP
-
-
-async def _copy_out(pair: Pair, locked: Locked, held: Inventory) -> None:
-    try:
-        await exporting.copy_out(locked, pair.official, held)
-    except TransferError as error:
-        raise BehindError(str(error)) from error
-    if pair.marks_copies:
-        await locked.transaction.fetch("set_is_copy", locked.thread.key, True)
+        if copied:
+            held = await inventory.take(locked, official)
+        try:
+            await exporting.copy_out(locked, official, held)
+        except TransferError as error:
+            return unchecked(error)  # What was copied to the new saver is still committed.
+        if pair.reads_old:
+            await locked.transaction.fetch("set_is_copy", thread.key, True)
+    return Verdict(Standing.IN_STEP)

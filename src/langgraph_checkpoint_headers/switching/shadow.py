@@ -41,17 +41,17 @@ from ..savers.claiming import DEFAULT_LEASE, DEFAULT_STOP_TIMEOUT, Claim
 from ..savers.sync_bridge import blocking, blocking_iterator, other_loop, wait
 from ..scope import Scope
 from ..storage.values import Codec
-from . import comparing, guarding, records, tenancy
-from .checking import ReadingNew, ReadingOld
+from . import comparing, guarding, records, reminders, tenancy
+from .checking import Checker
 from .mirroring import Saving, SavingCheckpoint, SavingWrites
+from .old_saver import OldSaver
 from .repair import Standing
-from .sides import NewSide, OldSide, Side
 from .tenancy import TenantFrom, UnknownTenantError
 
 T = TypeVar("T")
+Side = BaseCheckpointSaver[Any]
 
-_CHECKERS = {"old": ReadingOld, "new": ReadingNew}
-# A write is mirrored only onto a side that has all that came before it.
+# A call goes to both savers only if both hold all that came before it.
 _MIRRORED = (Standing.IN_STEP, Standing.ABSENT)
 
 
@@ -92,7 +92,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         self._tenant_from = tenant_from
         self._use(old, new)
         kept = frozenset(map(str, check_names("keep_metadata", keep_metadata)))
-        self._checker = _CHECKERS[read_from](self._old_side, timeout, tenant_from, kept)
+        self._checker = Checker(self._old_side, read_from == "old", timeout, tenant_from, kept)
         self._standby = self._checker.standby
         self._standings: LRUCache[str, Standing] = LRUCache(100_000)
         self._saving: dict[asyncio.Future[Any], str] = {}
@@ -100,10 +100,9 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
     def _use(self, old: BaseCheckpointSaver[Any], new: BaseHeaderSaver) -> None:
         self.old, self.new = old, new
-        self._old_side, self._new_side = OldSide(old), NewSide(new)
-        sides: list[Side] = [self._old_side, self._new_side]
-        self._read_side, self._other_side = sides if self.read_from == "old" else sides[::-1]
-        self.serde = self._read_side.saver.serde
+        self._old_side = OldSaver(old)
+        self._read_side: Side = self._old_side if self.read_from == "old" else new
+        self.serde = self._read_side.serde
 
     @property
     def failures(self) -> int:
@@ -138,7 +137,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         lease: float = DEFAULT_LEASE,
     ) -> AsyncGenerator[Claim, None]:
         """As the new saver's `aclaim`. That saver keeps the claim, and so must be reachable."""
-        await self._check(self.scope.thread(thread_id))  # A delete that it finishes ends a claim.
+        # The check comes first, because it may finish a delete, which would end the claim.
+        await self._check(self.scope.thread(thread_id))
         async with self.new.aclaim(
             thread_id, if_busy=if_busy, timeout=timeout, lease=lease
         ) as held:
@@ -166,21 +166,24 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         scope, config = self.scope, _as_text(config)
         address, runs = scope.address(config), scope.shared.runs
         thread, standing = address.thread, self._standings.get(address.thread.key)
+        # A subgraph's load, which has a task's id, relies on the check of its parent's load.
         if standing is None or conventions.TASK_ID not in config["configurable"]:
             standing = await self._check_when_saved(thread, address.checkpoint_id)
-        run = runs.begin(config, address) if self._side_for(standing) is self._old_side else None
+        serving = self._side_for(standing)
+        run = runs.begin(config, address) if serving is self._old_side else None
         if run is not None:
-            # Ours comes first, so that the run has seen at least what our side takes it to have.
+            # The new saver judges the run's calls by what it has loaded there. That load comes
+            # first, so that it shows nothing which the run itself has not seen.
             await self._on_standby(thread, run, partial(get.load_for_run, scope, config))
             if standing not in _MIRRORED:
-                guarding.stop_guarding(run)
-        # A comparison must not pass for the run's own load.
-        configs = {
-            self._other_side: make_config(thread.id, address.namespace, address.checkpoint_id)
-        }
-        configs[self._side_for(standing)] = config
+                _stop_guarding(run)
+        # With the run's own config, the new saver would take a comparison for the run's load.
+        bare = make_config(thread.id, address.namespace, address.checkpoint_id)
         saved = await self._read(
-            thread, standing, lambda side: side.saver.aget_tuple(configs[side]), comparing.in_tuples
+            thread,
+            standing,
+            lambda side: side.aget_tuple(config if side is serving else bare),
+            comparing.in_tuples,
         )
         if saved and saved.parent_config and run and not run.is_graph_run:
             runs.link(saved.parent_config, thread, run)
@@ -194,7 +197,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return await self._read(
             thread,
             self._standings.get(thread.key) or await self._check(thread, checkpoint_id_of(config)),
-            lambda side: side.saver.aget_delta_channel_history(config=config, channels=channels),
+            lambda side: side.aget_delta_channel_history(config=config, channels=channels),
             comparing.in_histories,
         )
 
@@ -213,9 +216,9 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         query: dict[str, Any] = {"filter": filter, "before": before}
         if "thread_id" in given:
             standing = await self._check(self.scope.thread(given["thread_id"]))
-            listed = self._side_for(standing).list(_as_text(config), limit=limit, **query)
+            listed = self._side_for(standing).alist(_as_text(config), limit=limit, **query)
         else:
-            listed = self._list_all(partial(self._read_side.list, config, **query), limit)
+            listed = self._list_all(partial(self._read_side.alist, config, **query), limit)
         async for each in listed:
             yield each
 
@@ -255,7 +258,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             is_ours = await self._checker.may_use_old(self.scope, thread)
         except UnknownTenantError:
             is_ours = False
-        standing = await self._check(thread) if is_ours else Standing.FOREIGN
+        standing = await self._check(thread) if is_ours else Standing.NEW_ALONE
         return self._side_for(standing) is self._read_side
 
     async def aput(
@@ -270,8 +273,8 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             metadata = tenancy.with_tenant(config, metadata, self._tenant_from, scope.tenant)
         address = scope.address(config)
         is_first = not (address.namespace or address.checkpoint_id)
-        serialize = partial(SavingCheckpoint, scope, config, checkpoint, metadata, new_versions)
-        return await self._save(config, serialize, str(checkpoint["id"]) if is_first else None)
+        saving = SavingCheckpoint(scope, config, checkpoint, metadata, new_versions)
+        return await self._save(saving, str(checkpoint["id"]) if is_first else None)
 
     async def aput_writes(
         self,
@@ -280,10 +283,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        config = _as_text(config)
-        await self._save(
-            config, partial(SavingWrites, self.scope, config, writes, task_id, task_path)
-        )
+        await self._save(SavingWrites(self.scope, _as_text(config), writes, task_id, task_path))
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete a thread on both sides. If the unread side fails, the next load finishes it."""
@@ -292,8 +292,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         if await self._checker.may_use_old(self.scope, thread):
             if self._read_side is self._old_side:
                 await self._on_standby(thread, None, partial(guarding.end_runs, self.scope, thread))
-            await self._read_side.remove(thread, "delete")
-            await self._check(thread)
+            await self._remove(thread, "delete")
         else:
             await self.new.adelete_thread(thread.id)
 
@@ -305,10 +304,16 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             if strategy != "keep_latest":
                 await self.adelete_thread(thread.id)
             elif (standing := await self._check(thread)) in (*_MIRRORED, Standing.UNCHECKED):
-                await self._read_side.remove(thread, "prune")
-                await self._check(thread)
+                await self._remove(thread, "prune")
             else:
-                await self._side_for(standing).saver.aprune([thread.id])
+                await self._side_for(standing).aprune([thread.id])
+
+    async def _remove(self, thread: Thread, action: reminders.Action) -> None:
+        if self._read_side is self._old_side:
+            await reminders.remove_in_old(self._old_side, thread, action)
+        else:
+            await reminders.remove_in_new(self.scope, thread, action)
+        await self._check(thread)  # It finds the reminder, and does the same on the other side.
 
     async def _read(
         self,
@@ -320,79 +325,77 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         answer = await read(self._side_for(standing))
 
         async def compare_with_other() -> None:
-            answers = {self._read_side: answer, self._other_side: await read(self._other_side)}
-            parts = compare(answers[self._old_side], answers[self._new_side], self.scope.codec)
-            self._standby.note_differences(thread, parts)
+            if self._read_side is self._old_side:
+                old, new = answer, await read(self.new)
+            else:
+                old, new = await read(self._old_side), answer
+            self._standby.note_differences(thread, compare(old, new, self.scope.codec))
 
         if self.compare and standing in _MIRRORED:
             await self._on_standby(thread, None, compare_with_other)
         return answer
 
-    async def _save(
-        self,
-        config: RunnableConfig,
-        serialize: Callable[[bool], Saving[T]],
-        first_id: str | None = None,
-    ) -> T:
-        """`serialize` is told whether our side stores a copy. `first_id` starts a thread."""
-        address = self.scope.address(config)
-        thread, run = address.thread, self.scope.shared.runs.of(config, address)
-        side = self._side_for(self._standings.get(thread.key))
-        savings = {side: serialize(side is self._old_side)}
+    async def _save(self, saving: Saving[Any, T], first_id: str | None = None) -> T:
+        """`first_id` is given for a root checkpoint that has no parent."""
+        address = self.scope.address(saving.config)
+        thread, run = address.thread, self.scope.shared.runs.of(saving.config, address)
 
         async def save() -> T:
             standing = self._standings.get(thread.key)
-            # A first checkpoint for a thread that had some suggests that it was deleted since.
+            # If a thread that had checkpoints starts anew, it may have been deleted on one side.
             if standing is None or (first_id and standing is Standing.IN_STEP):
                 standing = await self._check(thread)
             side = self._side_for(standing)
-            saving = savings.get(side) or serialize(side is self._old_side)
             if run is not None:
                 run.check_not_refused()
-                run.follow(None)  # What the old saver has stored cannot be taken back.
+                # The new saver alone may take back the late calls of a run that its caller has
+                # left. The old saver would keep them, so here no run takes another's place.
+                run.follow(None)
             if standing is Standing.ABSENT or (first_id and standing is Standing.IN_STEP):
                 await self._on_standby(thread, run, partial(self._note_start, thread, first_id))
             try:
                 return await self._store(side, thread, run, saving)
             except Exception as error:
-                if not isinstance(error, ThreadConflictError):  # That reached neither side.
+                if not isinstance(error, ThreadConflictError):  # A refusal changes neither side.
                     self._fall_out_of_step(thread)
                 raise
 
         saved = asyncio.create_task(save())
         self._saving[saved] = thread.key
         saved.add_done_callback(self._saving.pop)
-        # Cancelling a call does not take it back, or one side could be left without it.
+        # The call goes on if its caller is cancelled, or it might reach only one side.
         return await asyncio.shield(saved)
 
-    async def _store(self, side: Side, thread: Thread, run: Run | None, saving: Saving[T]) -> T:
-        is_mirrored = self._standings.get(thread.key) in _MIRRORED
-        if side is self._new_side:
-            result = await side.save(saving)
+    async def _store(
+        self, side: Side, thread: Thread, run: Run | None, saving: Saving[Any, T]
+    ) -> T:
+        old = self._old_side
+        if side is self.new:
+            result = await saving.to_new()
             if self._standings.get(thread.key) in _MIRRORED:
-                await self._on_standby(thread, None, partial(self._old_side.mirror, saving))
+                await self._on_standby(thread, None, partial(saving.to_old_as_serialized, old))
             return result
-        if is_mirrored:
+        if self._standings.get(thread.key) in _MIRRORED:
             on_failure = partial(self._note_failure, thread, run)
-            return await guarding.save(saving, self._old_side, self._standby, on_failure)
-        guarding.stop_guarding(run)
-        return await side.save(saving)
+            return await guarding.save(saving, old, self._standby, on_failure)
+        _stop_guarding(run)
+        return await saving.to_old(old)
 
     async def _note_start(self, thread: Thread, first_id: str | None) -> None:
         await records.remember(self.scope.database, thread, first_id)
         if self._standings.get(thread.key) is Standing.ABSENT:
             self._standings[thread.key] = Standing.IN_STEP
 
-    def _side_for(self, standing: Standing | None) -> Side:
+    def _side_for(self, standing: Standing) -> Side:
         """The side that serves a thread."""
-        if standing is Standing.ORPHAN:
+        if standing is Standing.OLD_ALONE:
             return self._old_side
-        if standing in (Standing.DELETED, Standing.FOREIGN):
-            return self._new_side
+        if standing is Standing.NEW_ALONE:
+            return self.new
         return self._read_side
 
     async def _check_when_saved(self, thread: Thread, checkpoint_id: str | None) -> Standing:
-        """A run that was left just now is still making its last calls, which a load should see."""
+        """Wait for calls under way, such as the last ones of a run whose caller has just left."""
         standing = await self._check(thread, checkpoint_id)
         for _ in range(get.MOST_LOADS):
             if saving := [call for call, key in self._saving.items() if key == thread.key]:
@@ -402,8 +405,6 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
     async def _check(self, thread: Thread, checkpoint_id: str | None = None) -> Standing:
         standing = await self._checker.check(self.scope, thread, checkpoint_id)
-        if standing not in (*_MIRRORED, Standing.UNCHECKED):
-            self._standby.note_failure(thread, standing.value)
         self._standings[thread.key] = standing
         return standing
 
@@ -419,7 +420,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         self._standby.note_failure(thread, error)
         self._fall_out_of_step(thread)
         if self._read_side is self._old_side:
-            guarding.stop_guarding(run)
+            _stop_guarding(run)
 
     def _fall_out_of_step(self, thread: Thread) -> None:
         if self._standings.get(thread.key) in _MIRRORED:
@@ -434,6 +435,15 @@ class ShadowSaver(BaseCheckpointSaver[str]):
     delete_thread = blocking(adelete_thread)
     prune = blocking(aprune)
     stop = blocking(astop)
+
+
+def _stop_guarding(run: Run | None) -> None:
+    """The new saver has missed a call of this run, which a repair will copy to it.
+
+    It would take that copy for another run's work, and refuse this run's next call.
+    """
+    if run is not None:
+        run.stop_guarding()
 
 
 def _check_pair(
@@ -462,7 +472,7 @@ def _check_pair(
 
 
 def _as_text(config: RunnableConfig | None) -> Any:
-    """The official saver passes a UUID or a number to PostgreSQL as it is, and fails."""
+    """Make the thread's id a string: the official saver fails on a UUID or a number."""
     given = (config or {}).get("configurable") or {}
     if config is None or isinstance(given.get("thread_id"), str | None):
         return config

@@ -1,9 +1,9 @@
-"""The side that is not being read: it gets a short time, and its failures are only counted."""
+"""The standby is the saver that is not being read. Its failures are counted, and fail no run."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ..errors import HeaderSaverError, InvalidInputError, ThreadConflictError, TransferError
 from ..keys import Thread
@@ -14,24 +14,23 @@ logger = logging.getLogger(__name__)
 
 
 class Standby:
-    def __init__(self, name: str, timeout: float, *, cancels_late_calls: bool) -> None:
+    def __init__(self, name: Literal["old", "new"], timeout: float) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidInputError("timeout must be a positive number of seconds.")
         self.failures = 0
         self.differences = 0
         self._name = name
         self._timeout = timeout
-        self._cancels_late_calls = cancels_late_calls
         self._late: set[asyncio.Future[Any]] = set()
 
     async def call(self, work: Callable[..., Awaitable[T]], *args: object) -> T:
-        """Raise `TransferError` if it fails or is late. A refusal of a run is no failure."""
+        """Raise `TransferError` if it fails or is late. A `ThreadConflictError` passes as it is."""
         task = self.start(work, *args)
         await self.wait(task)
         return task.result()
 
     def start(self, work: Callable[..., Awaitable[T]], *args: object) -> asyncio.Task[T]:
-        if self._late:  # One run has waited in vain, and the rest need not.
+        if self._late:  # Otherwise every run would wait out the timeout of a silent saver.
             raise TransferError(f"The {self._name} saver has not answered an earlier call.")
 
         async def run() -> T:
@@ -49,19 +48,20 @@ class Standby:
         )
         if not done:
             self._late.add(task)
-            if self._cancels_late_calls:
+            # The new saver gives up by itself, and may be busy with a long repair.
+            if self._name == "old":
                 task.cancel()
             raise TransferError(f"The {self._name} saver did not answer in {self._timeout:g} s.")
         error = task.exception() if task.done() else None
         if isinstance(error, ThreadConflictError):
             raise error
         if error is not None:
-            raise TransferError(f"The {self._name} saver failed: {describe(error)}") from error
+            raise TransferError(f"The {self._name} saver failed: {_describe(error)}") from error
 
     def _forget(self, task: asyncio.Future[Any]) -> None:
         self._late.discard(task)
         if not task.cancelled():
-            task.exception()  # Else asyncio logs it, and it may quote state.
+            task.exception()  # Otherwise asyncio logs the error, which may quote a user's data.
 
     def note_failure(self, thread: Thread, reason: object) -> None:
         self.failures += 1
@@ -73,6 +73,6 @@ class Standby:
             logger.warning("The savers differ on thread %r, in %r", thread.id, parts)
 
 
-def describe(error: BaseException) -> str:
-    # A driver's message may quote a row.
+def _describe(error: BaseException) -> str:
+    # A driver's message may quote a user's data, so only its type is logged.
     return str(error) if isinstance(error, HeaderSaverError) else type(error).__name__
