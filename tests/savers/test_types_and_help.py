@@ -5,6 +5,7 @@ import sys
 
 import langgraph_checkpoint_headers as package
 from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver
+from tests.support.commands import ROOT
 
 PROGRAM = """
 from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver, Removed
@@ -25,7 +26,9 @@ async def use(url: str) -> Removed:
 
 def test_type_checker_finds_the_mistakes_in_a_program_and_nothing_else(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    checking = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    # `make lint` has left the libraries' types there, which take ten seconds to read anew.
+    cache = f"--cache-dir={ROOT / '.mypy_cache'}"
+    checking = [sys.executable, "-m", "mypy", "--strict", cache, "program.py"]
     report = subprocess.run(checking, cwd=tmp_path, capture_output=True, text=True).stdout
     wrong = [number for number, line in enumerate(PROGRAM.splitlines(), 1) if "# wrong" in line]
     assert list(map(int, re.findall(r"program.py:(\d+): error", report))) == wrong, report
