@@ -23,9 +23,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver, ThreadConflictError
-from tests.support.checkpoints import grow, listed, on
+from tests.support.checkpoints import grow, listed, on, until
 from tests.support.graphs import echo, thread, turns
 
+STORED = "SELECT FROM threads WHERE thread_id = 'secret run'"
+WAITERS = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'settings'::regclass"
 url, schema = sys.argv[1:]
 spans, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
 provider.add_span_processor(SimpleSpanProcessor(spans))
@@ -46,18 +48,19 @@ async def main():
         await store.adelete(("secret",), "secret")
         await store.abatch([])
 
+        connection = await asyncpg.connect(url, server_settings={"search_path": schema})
+
         async def deleting(state):
-            await asyncio.sleep(0.1)
+            await until(lambda: connection.fetch(STORED))
             await saver.adelete_thread("secret run")
             return {"log": ["secret"]}
 
         with contextlib.suppress(ThreadConflictError):
             await turns(echo(saver, node=deleting), 1, thread("secret run"))
-        connection = await asyncpg.connect(url)
         async with connection.transaction():
-            await connection.execute(f"LOCK {schema}.settings")
+            await connection.execute("LOCK settings")
             reading = asyncio.create_task(saver.aget_tuple(on("nothing")))
-            await asyncio.sleep(0.1)
+            await until(lambda: connection.fetch(WAITERS))
             await connection.execute(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
                 "WHERE application_name = $1",

@@ -111,7 +111,7 @@ async def test_put_cancelled_after_its_commit_is_not_taken_for_the_calls_behind_
     async def is_stored():
         return (await row_counts(sql))["headers"] == 2
 
-    async with proxy_to(url) as proxy, open_saver(proxy.url) as saver:
+    async with proxy_to(url) as proxy, open_saver(proxy.url, retry_deadline=6) as saver:
         config = await put(saver, on(), {})
         async with sql.transaction():
             await sql.execute("LOCK threads")
@@ -137,10 +137,10 @@ async def test_put_cancelled_before_it_was_sent_is_stored_by_the_time_of_closing
     assert cancelled.cancelled() and await values(other, on()) == {"log": ["a"]}
 
 
-async def test_more_threads_than_connections_take_turns(open_saver, other):
-    async with open_saver(max_size=2) as saver:
+async def test_more_threads_than_connections_take_turns(url, open_saver, other):
+    async with proxy_to(url) as proxy, open_saver(proxy.url, max_size=2) as saver:
         await asyncio.gather(*(grow(saver, 3, on(n)) for n in range(30)))
-        assert saver.scope.database.leases._pool.get_size() == 2
+        assert proxy.connections == 2
     assert [(await values(other, on(n)))["step"] for n in range(30)] == [3] * 30
 
 
@@ -170,19 +170,25 @@ async def test_put_that_sorts_before_the_head_leaves_the_status(saver):
     assert (await anext(saver.alist_threads())).status == "done"
 
 
-async def test_new_runs_wait_while_many_large_writes_do(saver, sql, monkeypatch):
+@pytest.mark.single_server
+async def test_new_runs_wait_while_many_large_writes_do(saver, other, sql, monkeypatch):
     monkeypatch.setattr(batcher, "_CROWD_THREADS", 2)
     monkeypatch.setattr(batcher, "_CROWD_BYTES", 10_000)
-    started = asyncio.Event()
+    started, later_has_started = asyncio.Event(), asyncio.Event()
 
-    async def start(_):
-        started.set()
+    def run_on(worker, thread_id, event):
+        async def start(_):
+            event.set()
+
+        return asyncio.create_task(turns(echo(worker, node=start), 1, thread(thread_id)))
 
     async with sql.transaction():
         await sql.execute("LOCK headers IN SHARE MODE")
         crowd = asyncio.gather(*(put(saver, on(name), {"log": pages(9)}) for name in "abc"))
-        run = asyncio.create_task(turns(echo(saver, node=start), 1))
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(started.wait(), 0.5)
-    await asyncio.gather(crowd, run)
+        run = run_on(saver, "t", started)
+        await until(lambda: sql.fetchval(WAITERS.replace("threads", "headers")))
+        later = run_on(other, "later", later_has_started)
+        await later_has_started.wait()
+        assert not started.is_set()
+    await asyncio.gather(crowd, run, later)
     assert started.is_set()

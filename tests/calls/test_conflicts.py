@@ -5,7 +5,6 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -30,6 +29,7 @@ from tests.support.graphs import (
     thread,
     turns,
 )
+from tests.support.races import load_together
 
 EVERY_DURABILITY = pytest.mark.parametrize("durability", DURABILITIES)
 BOTH_STATES = pytest.mark.parametrize("state", [graphs.Log, graphs.DeltaLog])
@@ -122,7 +122,8 @@ async def test_clients_that_follow_the_errors_advice_each_get_their_turn_in_once
 
     refusals = []
     await turns(echo(saver, state), 1)
-    results = await asyncio.wait_for(asyncio.gather(*map(send, range(1, 9))), 60)
+    load_together(8, saver, other)
+    results = await asyncio.gather(*map(send, range(1, 9)))
     log = await stored_log(other, state)
     assert refusals and sorted(e for e in log if "turn" in e) == [f"turn {n}" for n in range(9)]
     assert all(each["log"] == log[: len(each["log"])] for each in results if each)
@@ -138,8 +139,7 @@ async def test_of_two_answers_to_one_question_the_one_that_returns_is_stored(
 
     async def ask(_):
         answer = interrupt("go?")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(both_have_loaded.wait(), 0.5)
+        await both_have_loaded.wait()
         return {"log": [answer, *(interrupt("and?") for _ in range(questions - 1))]}
 
     [question] = (await turns(echo(saver, state, ask), 1))["__interrupt__"]
@@ -254,6 +254,7 @@ async def test_time_travel_is_no_conflict_also_through_the_base_class_walk(
 async def test_forks_of_one_checkpoint_run_side_by_side(saver, other, state, place, durability):
     await turns(echo(saver, state), 2)
     past = (await listed(echo(saver, state).aget_state_history(thread())))[place]
+    load_together(5, saver, other)
     forks = (
         echo((saver, other)[number % 2], state).ainvoke(given, past.config, durability=durability)
         for number, given in enumerate([{"log": ["a"]}, {"log": ["b"]}, {"log": ["c"]}, None, None])

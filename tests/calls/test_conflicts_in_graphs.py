@@ -15,6 +15,7 @@ from tests.calls.test_claims import elsewhere, with_status
 from tests.support import graphs
 from tests.support.checkpoints import encrypting, listed, row_counts
 from tests.support.graphs import DURABILITIES, echo, log_of, plain, state_of, thread, turns
+from tests.support.races import load_together
 
 EVERY_DURABILITY = pytest.mark.parametrize("durability", DURABILITIES)
 
@@ -96,12 +97,16 @@ async def test_every_turn_that_returned_is_there_in_the_end(saver, other, rival,
         for turn in range(10 * number, 99):
             if turn >= 10 * number + 3 and (returned or number < 3):
                 return
-            with suppress(ThreadConflictError):
+            try:
                 await turns(graph, 1, start=turn, durability=durability)
                 returned.append(turn)
+            except ThreadConflictError:
+                refused.append(turn)
 
-    returned = []
+    returned, refused = [], []
+    load_together(4, saver, other)
     await asyncio.gather(*map(send, range(4)))
+    assert refused
     final = await turns(build(other, no_pause), 1, start=99)
     for log in (final["log"], final.get("goal", final["log"])):
         assert returned and all(f"reply to turn {turn}" in log for turn in returned)
@@ -159,9 +164,10 @@ async def test_deep_agent_that_returned_is_what_is_stored(saver, other, durabili
             )
 
     await send(saver, "first")
+    load_together(2, saver, other)
     results = await asyncio.gather(send(saver, "a"), send(other, "b"))
     stored = (await state_of(graphs.deep_agent(other)))[0]["messages"]
-    assert any(results)
+    assert any(results) and not all(results)
     assert all(e["messages"] == stored[: len(e["messages"])] for e in results if e)
 
 
@@ -174,8 +180,7 @@ async def test_of_two_answers_to_a_subgraph_the_one_that_returns_is_stored(
 
     async def ask(_):
         answer = interrupt("go?")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(both_have_loaded.wait(), 0.5)
+        await both_have_loaded.wait()
         return {"log": [answer]}
 
     def build(worker):

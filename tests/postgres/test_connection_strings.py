@@ -104,7 +104,7 @@ async def test_pool_options_and_a_password_callable_go_to_asyncpg(server):
 
 def test_no_repr_holds_the_password(url):
     with HeaderSaver.from_conn_string(url, password=urlsplit(url).password) as saver:
-        shown = repr([saver, vars(saver), vars(saver._shared), vars(saver.scope.database)])
+        shown = repr([saver, vars(saver), vars(saver.scope.shared), vars(saver.scope.database)])
     assert urlsplit(url).password not in shown
 
 

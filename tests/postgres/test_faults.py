@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import logging
 import subprocess
 import sys
@@ -18,13 +19,25 @@ from langgraph_checkpoint_headers import (
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from langgraph_checkpoint_headers.postgres.database import Database
 from tests.support import graphs
-from tests.support.checkpoints import grow, id_of, ids, listed, on, pages, put, row_counts, values
+from tests.support.checkpoints import (
+    grow,
+    id_of,
+    ids,
+    listed,
+    on,
+    pages,
+    put,
+    row_counts,
+    until,
+    values,
+)
 from tests.support.commands import ROOT
 from tests.support.databases import standby_of
-from tests.support.graphs import echo, log_of, play, turns
+from tests.support.graphs import disturbed, echo, log_of, play, turns
 from tests.support.proxy import proxy_to, through
 
 KILL = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'victim'"
+WAITERS = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'threads'::regclass"
 
 
 @pytest.fixture
@@ -39,13 +52,28 @@ def own_server(postgres_version):
         yield server
 
 
+def pausing(saver, every, pause):
+    """A graph that awaits `pause()` in the middle of every so many turns."""
+    count = itertools.count(1)
+    return disturbed(
+        saver, lambda: asyncio.sleep(0) if next(count) % every else pause(), graphs.DeltaLog
+    )
+
+
 async def test_backends_killed_while_idle_and_mid_run_are_replaced(open_saver, sql, caplog):
     async with open_saver(server_settings={"application_name": "victim"}) as saver:
         await turns(echo(saver, graphs.DeltaLog), 1)
         assert await sql.fetch(KILL)
-        running = asyncio.create_task(turns(echo(saver, graphs.DeltaLog), 59, start=1))
+        killed = asyncio.Event()
+
+        def next_kill():
+            killed.clear()
+            return killed.wait()
+
+        running = asyncio.create_task(turns(pausing(saver, 20, next_kill), 59, start=1))
         while not running.done():
             await sql.execute(KILL)
+            killed.set()
             await asyncio.wait([running], timeout=0.06)
         assert (await running)["log"] == log_of(60)
     counts = await row_counts(sql)
@@ -61,8 +89,10 @@ async def test_run_outlives_a_restart_or_a_crash_of_the_server(own_server, mode)
         await saver.setup()
         graph = echo(saver, graphs.DeltaLog)
         await turns(graph, 1)
-        running = asyncio.create_task(turns(graph, 99, start=1))
+        has_stopped = asyncio.Event()
+        running = asyncio.create_task(turns(pausing(saver, 90, has_stopped.wait), 99, start=1))
         await asyncio.to_thread(own_server.stop, mode)
+        has_stopped.set()
         await asyncio.to_thread(own_server.start)
         assert (await running)["log"] == log_of(100)
         await asyncio.to_thread(own_server.stop, mode)
@@ -270,17 +300,19 @@ async def test_flipped_bit_in_any_row_is_an_error(saver, other, sql, damage):
         await other.aget_tuple(on())
 
 
-async def test_attempt_that_runs_out_of_time_does_not_hide_why_the_first_failed(saver, monkeypatch):
-    async def fail(*_):
-        database.leases.turns.release()
-        raise errors.pop() if errors else TimeoutError
+async def test_attempt_that_runs_out_of_time_does_not_hide_why_the_first_failed(url, schema):
+    errors = []
 
-    await saver.aget_tuple(on())
-    database, errors = saver.scope.database, [ConnectionRefusedError("shut for the night")]
-    monkeypatch.setattr(database, "deadline", 1)
-    monkeypatch.setattr(database, "_attempt", fail)
-    with pytest.raises(DatabaseUnavailableError, match=r"shut for the night.*TimeoutError"):
+    async def before_each_use(_):
+        if errors:
+            raise errors.pop() if len(errors) > 1 else errors[0]
+
+    async with asyncpg.create_pool(url, min_size=1, setup=before_each_use) as pool:
+        saver = AsyncHeaderSaver(pool, schema=schema, retry_deadline=1)
         await saver.aget_tuple(on())
+        errors += TimeoutError(), ConnectionRefusedError("shut for the night")
+        with pytest.raises(DatabaseUnavailableError, match=r"shut for the night.*TimeoutError"):
+            await saver.aget_tuple(on())
 
 
 LISTINGS = {
@@ -305,6 +337,7 @@ async def test_listing_that_is_slow_is_no_outage(
         async with sql.transaction():
             await sql.execute("LOCK threads")
             slow = asyncio.create_task(LISTINGS[listing](saver))
+            await until(lambda: sql.fetch(WAITERS))
             # A lone statement would be given up after a third of the deadline.
             await asyncio.wait([slow], timeout=0.6 if ends else None)
         if ends:

@@ -13,11 +13,11 @@ from langgraph_checkpoint_headers import (
     UsageError,
 )
 from langgraph_checkpoint_headers.postgres import database
-from tests.support.checkpoints import on, put, values
+from tests.support.checkpoints import on, put, until, values
 from tests.support.proxy import proxy_to, refuse
 
-WAITING = """
-SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'threads'::regclass
+WAITERS = """
+SELECT virtualtransaction FROM pg_locks WHERE NOT granted AND relation = 'threads'::regclass
 """
 
 
@@ -34,15 +34,18 @@ async def test_cancelled_statement_stops_in_the_server(open_saver, sql, call):
         async with open_saver(max_size=2) as saver:
             await saver.aget_tuple(on())
             await sql.execute("LOCK threads")
+            seen = set()
+
+            async def has_a_new_waiter():
+                return {row[0] for row in await sql.fetch(WAITERS)} - seen
+
             for _ in range(6):
                 task = asyncio.create_task(getattr(saver, call)(["t"] if "prune" in call else on()))
-                while not await sql.fetchval(WAITING):
-                    await asyncio.sleep(0.005)
-                await asyncio.sleep(0.02)
+                seen |= await until(has_a_new_waiter)
                 task.cancel()
                 await asyncio.wait([task])
-                assert await sql.fetchval(WAITING) <= 2
-        assert await sql.fetchval(WAITING) == 0
+                assert len(await sql.fetch(WAITERS)) <= 2
+        assert not await sql.fetch(WAITERS)
 
 
 @pytest.mark.single_server
@@ -53,7 +56,7 @@ async def test_statement_that_timed_out_stops_in_the_server(open_saver, sql):
             await sql.execute("LOCK threads")
             with pytest.raises(DatabaseUnavailableError):
                 await saver.aget_tuple(on())
-        assert await sql.fetchval(WAITING) == 0
+        assert not await sql.fetch(WAITERS)
 
 
 async def test_queue_for_connections_is_no_outage_however_long(open_saver, proxy, caplog):

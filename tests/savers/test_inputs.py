@@ -250,7 +250,7 @@ async def test_cache_stays_under_its_cap(open_saver):
     async with open_saver(cache_bytes=100_000) as saver:
         for number in range(200):
             await put(saver, on(number), {"data": os.urandom(number * 1_000)})
-            assert 0 < saver._shared.cache.size <= 100_000
+            assert 0 < saver.scope.shared.cache.size <= 100_000
 
 
 def test_every_exported_error_descends_from_one_base():

@@ -173,11 +173,12 @@ saver = HeaderSaver(sys.argv[1], schema=sys.argv[2])
 
 
 AT_EXIT = """
+import asyncio
 from langgraph.checkpoint.base import empty_checkpoint
 config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 saver.get_tuple(config)
 database = saver.scope.database
-database.loop.call_soon_threadsafe(database.leases._pool._holders[0].terminate)
+asyncio.run_coroutine_threadsafe(database.leases.expire(), database.loop).result()
 checkpoint = empty_checkpoint() | {"channel_values": {"text": "long " * 100_000}}
 atexit.register(saver.put, config, checkpoint, {}, {})
 

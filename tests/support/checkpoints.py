@@ -95,9 +95,10 @@ async def age(sql, thread_ids, days):
 
 
 async def until(condition):
-    async with asyncio.timeout(10):
-        while not await condition():
+    async with asyncio.timeout(60):
+        while not (found := await condition()):
             await asyncio.sleep(0.005)
+    return found
 
 
 async def mark_time(sql):

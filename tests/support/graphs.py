@@ -196,14 +196,14 @@ async def sends_and_join(saver, config, **run):
 
 
 async def failed_parallel_step(saver, config, state=Log, **run):
-    calls = []
+    calls, steady_has_ended = [], asyncio.Event()
 
     def steady(_):
         calls.append("steady")
         return {"log": ["steady"]}
 
     async def flaky(_):
-        await asyncio.sleep(0.05)
+        await steady_has_ended.wait()
         calls.append("flaky")
         if calls.count("flaky") == 1:
             raise RuntimeError("once")
@@ -212,7 +212,8 @@ async def failed_parallel_step(saver, config, state=Log, **run):
     builder = StateGraph(state).add_node(steady).add_node(flaky)
     graph = builder.add_edge(START, "steady").add_edge(START, "flaky").compile(checkpointer=saver)
     with suppress(RuntimeError):
-        await graph.ainvoke({"log": ["a"]}, config, **run)
+        async for _ in graph.astream({"log": ["a"]}, config, stream_mode="updates", **run):
+            steady_has_ended.set()
     yield graph, None
     yield graph, (await graph.ainvoke(None, config, **run), sorted(calls))
 
