@@ -14,7 +14,7 @@ import pytest
 from .demo.embedded import throwaway_postgres
 from .postgres.connection import connect_once
 from .postgres.conninfo import Target
-from .postgres.statements import statement
+from .postgres.statements import text_of
 from .savers.sync_saver import HeaderSaver
 
 
@@ -32,7 +32,7 @@ def header_saver(header_saver_url: str) -> Iterator[HeaderSaver]:
 
     async def drop_schema() -> None:
         connection = await connect_once(Target.parse(header_saver_url))
-        await connection.execute(statement("drop_schema", name))
+        await connection.execute(text_of("drop_schema", name))
         await connection.close()
 
     with HeaderSaver.from_conn_string(header_saver_url, schema=name) as saver:

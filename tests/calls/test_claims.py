@@ -258,7 +258,7 @@ async def test_claims_hold_no_connection_and_one_statement_renews_them_all(open_
 
 async def test_renewal_passes_over_a_locked_thread_and_comes_back_to_it(saver, other, sql):
     async def hold_the_lock(transaction):
-        await transaction.fetch("lock_thread", other.scope.thread("locked").key)
+        await transaction.fetch("lock_thread", thread_key=other.scope.thread("locked").key)
         renewed = "SELECT claimed_until FROM threads WHERE thread_id = 'free'"
         seen = set()
 
@@ -300,10 +300,10 @@ async def test_lost_reply_changes_nothing(open_saver, other, url, statement, cap
     async with proxy_to(url) as proxy, open_saver(proxy.url) as saver:
         fetch = saver.scope.database.fetch
 
-        async def lose_the_reply(name, *arguments, **options):
+        async def lose_the_reply(name, /, **arguments):
             if name == statement:
                 proxy.lose_reply_to = bytes.fromhex(saver.scope.thread("t").key)
-            return await fetch(name, *arguments, **options)
+            return await fetch(name, **arguments)
 
         saver.scope.database.fetch = lose_the_reply
         async with saver.aclaim("t") as claim:

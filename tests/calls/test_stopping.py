@@ -293,8 +293,8 @@ async def test_stopped_run_is_not_abandoned_if_its_holder_dies_first(open_saver,
 async def test_stop_never_hits_a_later_claim(saver, other):
     fetch, successor = other.scope.database.fetch, AsyncExitStack()
 
-    async def let_the_claim_pass_on(name, *arguments):
-        found = await fetch(name, *arguments)
+    async def let_the_claim_pass_on(name, /, **arguments):
+        found = await fetch(name, **arguments)
         if not claim:
             await first.aclose()
             claim.append(await successor.enter_async_context(saver.aclaim("t")))
@@ -320,9 +320,11 @@ async def test_one_statement_that_writes_nothing_listens_for_all_claims(open_sav
             await held.enter_async_context(saver.aclaim(number, lease=3_600))
         versions = "SELECT array_agg(xmin::text || xmax::text ORDER BY thread_key) FROM threads"
         before, looks, fetch = await sql.fetchval(versions), [], saver.scope.database.fetch
-        saver.scope.database.fetch = lambda *given: looks.append(given) or fetch(*given)
+        saver.scope.database.fetch = lambda name, /, **given: (
+            looks.append(given) or fetch(name, **given)
+        )
         await until(has_looked_twice)
-        assert [len(keys) for _, keys in looks[:2]] == [50, 50]
+        assert [len(given["thread_keys"]) for given in looks[:2]] == [50, 50]
         assert await sql.fetchval(versions) == before
 
 

@@ -20,9 +20,9 @@ async def test_later_turns_fetch_no_history(saver, other, monkeypatch):
     await turns(graph, 2)
     fetch = saver.scope.database.fetch
 
-    def noting(name, *arguments, **options):
-        readers.extend(arguments[1:2] if name == "read" else ())
-        return fetch(name, *arguments, **options)
+    def noting(name, /, **arguments):
+        readers.extend([arguments["reader"]] if name == "read" else ())
+        return fetch(name, **arguments)
 
     monkeypatch.setattr(saver.scope.database, "fetch", noting)
     assert (await turns(graph, 5, start=2))["log"] == log_of(7)

@@ -478,7 +478,9 @@ async def test_thread_that_needs_nothing_costs_one_read(saver, sql, monkeypatch)
     assert await saver.aevolve(build("new"), renames) == CHANGED
     database, statements, before = saver.scope.database, [], await row_counts(sql)
     fetch = database.fetch
-    monkeypatch.setattr(database, "fetch", lambda *given: statements.append(given) or fetch(*given))
+    monkeypatch.setattr(
+        database, "fetch", lambda name, /, **given: statements.append(name) or fetch(name, **given)
+    )
     monkeypatch.setattr(database, "transact", None)
     for name in ("t", "absent"):
         assert await saver.aevolve(build("new"), renames, [name]) == UNCHANGED

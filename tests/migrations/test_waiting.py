@@ -11,8 +11,8 @@ import pytest
 from langgraph_checkpoint_headers import AsyncHeaderSaver, DatabaseError, InvalidInputError
 from langgraph_checkpoint_headers.demo.embedded import install
 from langgraph_checkpoint_headers.migrations import framing, upgrading, waiting
-from langgraph_checkpoint_headers.postgres.functions import filled
 from langgraph_checkpoint_headers.postgres.schema import DEFAULT, MIGRATION_LOCK, REVISION
+from langgraph_checkpoint_headers.postgres.statements import text_of
 from tests.support.applications import Project
 from tests.support.checkpoints import grow, on, values
 from tests.support.commands import alembic, command
@@ -119,7 +119,7 @@ async def test_reader_that_was_not_seen_in_time_makes_the_attempt_let_go(url, sc
     async with long_reader(url, schema) as reader:
         await sql.execute(";".join(["BEGIN", *framing.opening(schema)]))
         with pytest.raises(asyncpg.PostgresError, match=f"process {reader.get_server_pid()} "):
-            await sql.execute(waiting.attempt([filled("hold_up_savers")]))
+            await sql.execute(waiting.attempt([text_of("hold_up_savers")]))
         assert (await values(saver, on()))["step"] == 1
     await sql.execute("ROLLBACK")
 

@@ -111,10 +111,10 @@ async def test_lost_reply_to_every_write_stores_nothing_twice(
     async with open_saver(proxy.url, on_conflict=on_conflict) as unlucky:
         fetch = unlucky.scope.database.fetch
 
-        async def lose_the_first_reply(name, *arguments, **options):
+        async def lose_the_first_reply(name, /, **arguments):
             if name == "write":
                 proxy.lose_reply_to = b'"ns_key"'
-            return await fetch(name, *arguments, **options)
+            return await fetch(name, **arguments)
 
         unlucky.scope.database.fetch = lose_the_first_reply
         assert (await play(script, unlucky), await row_counts(sql)) == expected

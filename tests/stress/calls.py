@@ -105,7 +105,7 @@ class Worker:
         await self.saver.amaintain(partition_width=timedelta(seconds=1))
         database = self.saver.scope.database
         begun = [key for key, _, ahead in await database.fetch("all_partitions") if not ahead]
-        await database.fetch("close_partitions", as_texts(begun[:-1]))
+        await database.fetch("close_partitions", partition_keys=as_texts(begun[:-1]))
         await self.saver.amaintain(ttl=timedelta(days=1))
 
     def tenant_of(self, name):

@@ -14,7 +14,7 @@ async def only_partition_began(saver, days_ago):
     key = int(time.time()) - days_ago * 86_400
     others = [row[0] for row in await database.fetch("all_partitions")]
     await partitions.create(database, key)
-    await database.fetch("close_partitions", as_texts(others))
+    await database.fetch("close_partitions", partition_keys=as_texts(others))
     for other in others:
         is_gone = False
         while not is_gone:

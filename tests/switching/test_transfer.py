@@ -238,9 +238,9 @@ async def test_short_threads_are_read_from_the_source_in_groups(old, other, brin
         await turns(echo(old), 1, thread(name))
     queries, fetch = [], Official.fetch
 
-    def note(self, name, *arguments):
+    def note(self, name, **arguments):
         queries.append(name)
-        return fetch(self, name, *arguments)
+        return fetch(self, name, **arguments)
 
     monkeypatch.setattr(Official, "fetch", note)
     assert min((await bring_in()).values()) > 0

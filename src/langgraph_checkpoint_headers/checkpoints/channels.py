@@ -67,7 +67,7 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
     loaded = await get.load(scope, address, names)
     is_name = address.namespace and ":" not in address.namespace
     if loaded is None and is_name:
-        namespace = await _ask(scope, address, "latest_call", address.namespace)
+        namespace = await _ask("latest_call", scope, address, path=address.namespace)
         if namespace:
             call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
             loaded = await get.load(scope, call, names)
@@ -76,11 +76,13 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
     return loaded
 
 
-async def _ask(scope: Scope, address: Address, question: str, argument: object) -> Any:
+async def _ask(name: str, scope: Scope, address: Address, **arguments: Any) -> Any:
     """The one value that a statement finds in the thread's partition. None if it has none."""
     database, key = scope.database, address.thread.key
-    while facts := await database.fetch("thread_facts", key):
-        found = await database.fetch(question, key, facts[0]["partition_key"], argument)
+    while facts := await database.fetch("thread_facts", thread_key=key):
+        found = await database.fetch(
+            name, thread_key=key, partition_key=facts[0]["partition_key"], **arguments
+        )
         if found:  # Else the thread has just moved.
             return found[0][0]
     return None
@@ -146,4 +148,6 @@ async def _is_replayed(scope: Scope, address: Address, name: str) -> bool:
     first = await get.load(scope, replace(address, checkpoint_id=walked.last_id), [])
     if first is not None and conventions.is_stub(headers.decode_body(first.header.body)[1]):
         return True
-    return name in (await _ask(scope, address, "delta_names", as_texts([address.ns_key])) or ())
+    return name in (
+        await _ask("delta_names", scope, address, ns_keys=as_texts([address.ns_key])) or ()
+    )

@@ -113,16 +113,32 @@ async def header_pages(
         }
         described = as_json(request | {key: each for key, each in optional.items() if each})
         fetched = await database.fetch(
-            "read", thread.key, "checkpoints", ns_key, checkpoint_id, described
+            "read",
+            thread_key=thread.key,
+            reader="checkpoints",
+            ns_key=ns_key,
+            checkpoint_id=checkpoint_id,
+            request=described,
         )
         found = ReadReply(thread, fetched, scope.codec.cipher)
         page = [Listed(thread, each, found if found.has_values else None) for each in found.headers]
         return sorted(page, key=_place, reverse=True)
 
     async def of_all(after: _Place, size: int) -> list[Listed]:
-        arguments = ns_key, checkpoint_id, before, wanted, *after, size, scope.tenant
+        found = await database.fetch_patiently(
+            "list_all_headers",
+            ns_key=ns_key,
+            checkpoint_id=checkpoint_id,
+            before=before,
+            filter=wanted,
+            after_id=after[0],
+            after_ns_key=after[1],
+            after_thread_key=after[2],
+            limit=size,
+            tenant=scope.tenant,
+        )
         page = []
-        for thread_id, info, body in await database.fetch_patiently("list_all_headers", *arguments):
+        for thread_id, info, body in found:
             owner = scope.thread(thread_id)
             page.append(Listed(owner, read_reply.decode_header(owner, info, body)))
         return page

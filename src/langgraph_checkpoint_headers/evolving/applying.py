@@ -148,7 +148,7 @@ class Evolution:
             ("rename_namespaces_of_transcripts", namespaces),
         ):
             if changed:
-                await locked.fetch(statement, as_json(changed))
+                await locked.fetch(statement, changes=as_json(changed))
         trimmed = locked.row["trimmed_channels"]
         if trimmed is not None:  # The DeltaChannels whose history a prune has cut.
             levels = {root.at(header.namespace) for header in stored}

@@ -43,13 +43,16 @@ class Chosen:
         if thread_ids is not None:
             self._named = [scope.thread(each) for each in check_names("thread_ids", thread_ids)]
         tenant = None if scope.tenant == NO_TENANT else scope.tenant
-        self._conditions = tenant, metadata.filter_json(filter)
+        self._conditions: dict[str, Any] = {
+            "tenant": tenant,
+            "filter": metadata.filter_json(filter),
+        }
 
     async def count(self) -> int:
         if self._named is not None:
             return len(self._named)
         database = self.scope.database
-        return int((await database.fetch("count_chosen_threads", *self._conditions))[0][0])
+        return int((await database.fetch("count_chosen_threads", **self._conditions))[0][0])
 
     async def read(self, *, of_all_branches: bool) -> AsyncIterator["Tips"]:
         """Thread by thread. Those that hold nothing are passed over."""
@@ -61,17 +64,21 @@ class Chosen:
                 yield tips
 
     async def _pages(self, size: int) -> AsyncIterator[list[Thread]]:
-        database, conditions = self.scope.database, self._conditions
+        database = self.scope.database
         if self._named is not None:
             for page in batches(self._named, size):
-                if conditions[1] is not None:
-                    rows = await database.fetch("chosen_among", *conditions, [e.key for e in page])
+                if self._conditions["filter"] is not None:
+                    rows = await database.fetch(
+                        "chosen_among", **self._conditions, thread_keys=[e.key for e in page]
+                    )
                     keys = {key.hex for [key] in rows}
                     page = [thread for thread in page if thread.key in keys]
                 yield page
             return
         after = locking.FIRST_KEY
-        while rows := await database.fetch("chosen_threads", *conditions, after, size):
+        while rows := await database.fetch(
+            "chosen_threads", **self._conditions, after=after, limit=size
+        ):
             yield [locking.of_row(row) for row in rows]
             after = rows[-1]["thread_key"]
 
@@ -158,7 +165,9 @@ async def read(scope: Scope, threads: Sequence[Thread], *, of_all_branches: bool
     request = {"of_all_branches": of_all_branches, "sends": pending_writes.channel_mask([TASKS])}
     keys = [thread.key for thread in threads]
     rows: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
-    for key, info, data in await scope.database.fetch("tips_of_threads", keys, as_json(request)):
+    for key, info, data in await scope.database.fetch(
+        "tips_of_threads", thread_keys=keys, request=as_json(request)
+    ):
         rows[key].append((info, data))
     replies = (ReadReply(thread, rows[thread.key], scope.codec.cipher) for thread in threads)
     return [Tips(scope, reply) for reply in replies if reply.headers]

@@ -4,12 +4,13 @@ from ..errors import DatabaseError
 from ..migrations import framing
 from ..postgres import functions, schema
 from ..postgres.database import Database, Transaction
+from ..postgres.statements import text_of
 
 
 async def is_distributed(transaction: Transaction) -> bool:
     if not await transaction.fetch("has_citus"):
         return False
-    return bool(await transaction.fetch("distributed_tables", transaction.database.schema))
+    return bool(await transaction.fetch("distributed_tables", schema=transaction.database.schema))
 
 
 async def distribute(database: Database) -> bool:
@@ -22,7 +23,7 @@ async def distribute(database: Database) -> bool:
         await schema.check(transaction, database.schema)
         if await is_distributed(transaction):
             return False
-        await framing.run(transaction, [functions.filled("spread")])
+        await framing.run(transaction, [text_of("spread", function_names=functions.CURRENT.names)])
         return True
 
     # The schema is checked after the lock is taken: to do so first could deadlock a migration.

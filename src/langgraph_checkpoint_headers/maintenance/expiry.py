@@ -113,7 +113,7 @@ class _Maintenance:
     async def do_all(self, missing: list[int], width: int | None) -> None:
         """What frees disk comes before what takes some, so that a full disk can be cured."""
         if width:
-            await self._change("set_partition_width", width)
+            await self._run_checked("set_partition_width", width=width)
         left = await self._drop_what_can_go()
         try:
             await self._create(missing)
@@ -126,7 +126,9 @@ class _Maintenance:
             await self._delete_and_move(await self._drop_what_can_go() if missing else left)
         self.report.dropped.sort()
         self.report.postponed.sort()
-        await self._change("record_maintenance" if self._idle_since is None else "record_expiry")
+        await self._run_checked(
+            "record_maintenance" if self._idle_since is None else "record_expiry"
+        )
 
     async def delete_due(self) -> None:
         async def delete(keys: list[str], size: int) -> Iterable[str]:
@@ -156,7 +158,7 @@ class _Maintenance:
         ending = await self._ending()
         closed = [key for key, is_over in ending.items() if is_over]
         if closed:
-            await self._change("close_partitions", as_texts(closed))
+            await self._run_checked("close_partitions", partition_keys=as_texts(closed))
         await self._forget_due([*ending])
         living = await self._count_living(closed)
         left = [key for key in closed if living[key] or not await self._drop(key)]
@@ -171,10 +173,16 @@ class _Maintenance:
         size = _FORGOTTEN_PER_TRANSACTION
 
         async def forget(transaction: Transaction) -> list[str]:
-            arguments = keys[:size], as_texts(ending), self._idle_since, self._statuses
-            gone = [row[0].hex for row in await transaction.fetch("forget_threads", *arguments)]
+            found = await transaction.fetch(
+                "forget_threads",
+                thread_keys=keys[:size],
+                partition_keys=as_texts(ending),
+                idle_since=self._idle_since,
+                statuses=self._statuses,
+            )
+            gone = [row[0].hex for row in found]
             # As `delete_thread` does, or the official saver's copies would bring them back.
-            await transaction.fetch("mark_expired", gone, self._idle_since)
+            await transaction.fetch("mark_expired", thread_keys=gone, idle_since=self._idle_since)
             return gone
 
         async def attempt(smaller: int) -> list[str]:
@@ -207,16 +215,20 @@ class _Maintenance:
         self, width: int | None = None, to_make: Iterable[int] = ()
     ) -> dict[int, bool]:
         """The partitions that close within one width, and whether each one's time is over."""
-        arguments = self._idle_since, width, as_texts(to_make)
-        return dict(map(tuple, await self._database.fetch("ending_partitions", *arguments)))
+        found = await self._database.fetch(
+            "ending_partitions", idle_since=self._idle_since, width=width, to_make=as_texts(to_make)
+        )
+        return dict(map(tuple, found))
 
     async def _count_living(self, keys: list[int]) -> dict[int, int]:
-        found = await self._database.fetch_patiently("count_threads_in", as_texts(keys))
+        found = await self._database.fetch_patiently(
+            "count_threads_in", partition_keys=as_texts(keys)
+        )
         return dict.fromkeys(keys, 0) | dict(map(tuple, found))
 
-    async def _change(self, name: str, *args: object) -> None:
+    async def _run_checked(self, name: str, **arguments: object) -> None:
         """In a transaction, since that begins by checking that the schema still fits."""
-        await self._database.transact(lambda transaction: transaction.fetch(name, *args))
+        await self._database.transact(lambda transaction: transaction.fetch(name, **arguments))
 
     def _note_gone(self, keys: Iterable[str]) -> None:
         gone = {key: self.due.pop(key) for key in keys}

@@ -36,7 +36,7 @@ class _BusyError(Exception):
 
 async def missing(database: Database, width: timedelta | None = None) -> list[int]:
     """The partitions that should exist by now, and do not."""
-    found = await database.fetch("missing_partitions", width_seconds(width), _AHEAD)
+    found = await database.fetch("missing_partitions", width=width_seconds(width), ahead=_AHEAD)
     return [row[0] for row in found]
 
 
@@ -52,9 +52,9 @@ async def create(database: Database, key: int) -> None:
     async def attach(transaction: Transaction) -> None:
         await transaction.fetch("one_connection_per_node")
         for table in tables.PARTITIONED:
-            await transaction.fetch("attach_partition", table, key)
-        await transaction.fetch("specialize_functions", key)
-        await transaction.fetch("open_partition", key)
+            await transaction.fetch("attach_partition", table=table, partition_key=key)
+        await transaction.fetch("specialize_functions", partition_key=key)
+        await transaction.fetch("open_partition", partition_key=key)
 
     await database.transact(attach)
 
@@ -67,7 +67,9 @@ async def evacuate(scope: Scope, key: int) -> tuple[int, list[Unmoved]]:
         return await database.transact(partial(_move, scope, thread, key, size))
 
     moved, unmoved = 0, []
-    for thread in map(locking.of_row, await database.fetch_patiently("threads_in_partition", key)):
+    for thread in map(
+        locking.of_row, await database.fetch_patiently("threads_in_partition", partition_key=key)
+    ):
         try:
             moved += await within_timeout(_ROWS_PER_STATEMENT, partial(move, thread))
         except DatabaseUnavailableError:
@@ -89,8 +91,10 @@ async def _move(
         for table in tables.PARTITIONED:
             own = (row for row in found if row["table_name"] == table)
             for page in pages(own, lambda row: row["size"], per_statement):
-                await locked.fetch(f"move_{table}", home, [row["ctid"] for row in page])
-    await locked.fetch("move_thread", home)
+                await locked.fetch(
+                    f"move_{table}", new_partition_key=home, ctids=[row["ctid"] for row in page]
+                )
+    await locked.fetch("move_thread", new_partition_key=home)
     return True
 
 
@@ -100,7 +104,7 @@ async def drop(database: Database, key: int) -> bool:
     async def attempt(transaction: Transaction) -> bool:
         try:
             await transaction.fetch("one_connection_per_node")
-            return bool((await transaction.fetch("drop_partition", key))[0][0])
+            return bool((await transaction.fetch("drop_partition", partition_key=key))[0][0])
         except driver_errors.DRIVER_ERRORS as error:
             if driver_errors.is_contention(error):
                 raise _BusyError from error

@@ -58,9 +58,13 @@ async def take(database: Database, largest: int) -> Overview:
         is_distributed = await citus.is_distributed(transaction)
         measure = "distributed_table_sizes" if is_distributed else "table_sizes"
         sizes = Counter[int | None]()
-        for key, size in await transaction.fetch(measure, database.schema, [*tables.OF_THREADS]):
+        for key, size in await transaction.fetch(
+            measure, schema=database.schema, tables=[*tables.OF_THREADS]
+        ):
             sizes[key] += size or 0
-        of_memories = await transaction.fetch(measure, database.schema, [*tables.OF_MEMORIES])
+        of_memories = await transaction.fetch(
+            measure, schema=database.schema, tables=[*tables.OF_MEMORIES]
+        )
         by_partition, by_status, by_tenant = Counter[int](), Counter[str](), Counter[str]()
         for key, status, tenant, count in await transaction.fetch("thread_counts"):
             by_partition[key] += count
@@ -71,7 +75,7 @@ async def take(database: Database, largest: int) -> Overview:
         is_overdue |= not all(row["is_open"] for row in listed)
         [[maintained_at, expired_at]] = await transaction.fetch("last_maintenance")
         idle = await transaction.fetch("longest_idle")
-        large = await transaction.fetch("largest_threads", largest) if largest else []
+        large = await transaction.fetch("largest_threads", limit=largest) if largest else []
         return Overview(
             schema=database.schema,
             revision=(await schema.inspect(transaction, database.schema)).revision,

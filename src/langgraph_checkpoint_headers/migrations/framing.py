@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..postgres import schema
 from ..postgres.database import Transaction
-from ..postgres.functions import filled
+from ..postgres.statements import text_of
 from .waiting import Patience
 
 POINTER = (
@@ -16,8 +16,8 @@ POINTER = (
 def opening(name: str) -> list[str]:
     """Makes the schema the search path."""
     return [
-        filled("save_callers_settings"),
-        filled("require_transaction"),
+        text_of("save_callers_settings"),
+        text_of("require_transaction"),
         search_path(name),
         "SET LOCAL statement_timeout = 0",  # A change is one statement, with limits of its own.
     ]
@@ -25,17 +25,17 @@ def opening(name: str) -> list[str]:
 
 def closing() -> list[str]:
     """The transaction may be an application's, which goes on."""
-    return [filled("restore_callers_settings")]
+    return [text_of("restore_callers_settings")]
 
 
 def creation(name: str) -> list[str]:
     return [
         # Without pg_temp, which would count as the current schema while this one is missing.
         f"SET LOCAL search_path = {schema.quote(name)}",
-        filled("create_schema"),
+        text_of("create_schema"),
         search_path(name),
-        filled("require_right_to_create", role="quote_ident(current_user)::regrole"),
-        filled("create_version_table"),
+        text_of("require_right_to_create", role="quote_ident(current_user)::regrole"),
+        text_of("create_version_table"),
     ]
 
 
@@ -51,5 +51,5 @@ async def run(transaction: Transaction, statements: Iterable[str]) -> None:
 
 def standalone(name: str, statements: Iterable[str], timeout: float) -> str:
     """A script with a transaction of its own, for psql."""
-    begin = filled("refuse_pasted_script", pointer=POINTER), "BEGIN ISOLATION LEVEL READ COMMITTED"
+    begin = text_of("refuse_pasted_script", pointer=POINTER), "BEGIN ISOLATION LEVEL READ COMMITTED"
     return ";\n\n".join([*begin, *opening(name), Patience(timeout).script(statements), "COMMIT;"])

@@ -6,7 +6,8 @@ They last: each upgrade and each new partition extends them to what it adds.
 from ..errors import InvalidInputError
 from ..limits import check_text
 from ..postgres import schema, tables
-from ..postgres.functions import CURRENT, dollar_quoted, filled
+from ..postgres.functions import CURRENT, dollar_quoted
+from ..postgres.statements import text_of
 
 # These run as the schema's owner, and can only make a partition or drop an empty one.
 _FOR_MAINTENANCE = "attach_partition, specialize_functions, drop_partition"
@@ -29,21 +30,25 @@ def statements(name: str, role: str, *, may_maintain: bool, is_read_only: bool) 
     ]
     if may_maintain:
         rights += [f"INSERT, UPDATE ON {settings}", f"EXECUTE ON FUNCTION {_FOR_MAINTENANCE}"]
-
-    def about_role(block: str) -> str:
-        flags = {"may_maintain": str(may_maintain), "is_read_only": str(is_read_only)}
-        return f"DO {dollar_quoted(filled(block, CURRENT, role=dollar_quoted(role), **flags))}"
-
+    names, quoted = CURRENT.names, dollar_quoted(role)
+    share_partitions = text_of("share_partitions_of_blobs", role=quoted)
+    check = text_of(
+        "check_grant",
+        function_names=names,
+        role=quoted,
+        may_maintain=may_maintain,
+        is_read_only=is_read_only,
+    )
     return [
-        filled("require_owner"),
-        filled("propagate_if_distributed"),
+        text_of("require_owner", function_names=names),
+        text_of("propagate_if_distributed"),
         # A partition that is being made would miss the role.
         "LOCK ONLY blobs IN SHARE UPDATE EXCLUSIVE MODE",
-        filled("mend_functions"),
+        text_of("mend_functions", function_names=names),
         *(f"GRANT {right} TO {grantee}" for right in rights),
-        *([about_role("share_partitions_of_blobs")] if is_read_only else []),
-        filled("share_functions_and_partitions"),
-        filled("share_tables"),
-        about_role("check_grant"),
-        filled("hand_over_tables"),  # Last, since savers wait if there is one to hand over.
+        *([f"DO {dollar_quoted(share_partitions)}"] if is_read_only else []),
+        text_of("share_functions_and_partitions", function_names=names),
+        text_of("share_tables"),
+        f"DO {dollar_quoted(check)}",
+        text_of("hand_over_tables"),  # Last, since savers wait if there is one to hand over.
     ]

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..errors import HeaderSaverError, UsageError
 from ..postgres import schema
-from ..postgres.statements import statement
+from ..postgres.statements import text_of
 from . import framing, waiting
 from .scripts import History
 from .upgrading import is_alembic_migrating
@@ -106,7 +106,7 @@ class Runner:
     def _inspect(self) -> schema.Found:
         exists = f"SELECT 1 FROM to_regclass('{schema.VERSION_TABLE}') v, to_regclass('settings') s"
         if self._fetch(f"{exists} WHERE v IS NOT NULL AND s IS NOT NULL"):
-            for row in self._fetch(statement("read_revision", self._name)):
+            for row in self._fetch(text_of("read_revision", self._name)):
                 return schema.Found.of_row(row, self._name)
         return schema.Found()
 

@@ -17,7 +17,8 @@ from alembic.util import CommandError
 
 from ..errors import InvalidInputError
 from ..postgres import functions, schema
-from ..postgres.functions import Functions, filled
+from ..postgres.functions import Functions
+from ..postgres.statements import text_of
 from . import framing
 
 # Before the first revision. Revisions are numbered, and None stands for this among them.
@@ -26,7 +27,7 @@ _STATEMENT_END = re.compile(r";\n(?=\n\S|\Z)")
 # Revision 0001 makes its own functions. It and this one lock tables themselves, and shut older
 # savers out. Every later one only holds changes that running savers survive.
 _FIRST_WITH_FUNCTIONS = "0002"
-_PROPAGATE = filled("propagate_if_distributed")
+_PROPAGATE = text_of("propagate_if_distributed")
 _collected: ContextVar[list[str]] = ContextVar("statements")
 
 
@@ -90,13 +91,13 @@ class History:
             return []
         statements = self._preparation(start)
         if discard and target is None:
-            statements += [filled("hold_up_savers"), filled("discard_data")]
+            statements += [text_of("hold_up_savers"), text_of("discard_data")]
         if later := [step for step in steps if step > _FIRST_WITH_FUNCTIONS]:
             changes = [each for step in later for each in self.emitted(step, "downgrade")]
             reached = self._modules[later[-1]].down_revision
             statements += self._under_running_savers(start, reached, changes)
         if earlier := steps[len(later) :]:
-            statements += [filled("hold_up_savers"), filled("drop_retired_functions")]
+            statements += [text_of("hold_up_savers"), text_of("drop_retired_functions")]
             statements += [each for step in earlier for each in self.emitted(step, "downgrade")]
         return statements + _record(target)
 
@@ -130,16 +131,16 @@ class History:
         return Path(str(self._modules[revision].__file__)).with_name(revision) / "functions"
 
     def _preparation(self, start: str | None) -> list[str]:
-        statements = [filled("require_revision", start=f"'{start or BASE}'"), _PROPAGATE]
+        statements = [text_of("require_revision", start=f"'{start or BASE}'"), _PROPAGATE]
         if start is None:
             return statements
         return [
-            filled("require_owner", self.functions_of(start)),
+            text_of("require_owner", function_names=self.functions_of(start).names),
             # The owner, too, since the copies of functions are made with its rights.
-            filled("require_right_to_create", role=filled("owner")),
+            text_of("require_right_to_create", role=text_of("owner")),
             *statements,
-            filled("refuse_long_transactions"),
-            filled("hold_up_maintenance"),
+            text_of("refuse_long_transactions"),
+            text_of("hold_up_maintenance"),
         ]
 
     def _under_running_savers(self, start: str | None, end: str, changes: list[str]) -> list[str]:
@@ -147,12 +148,12 @@ class History:
         new = self.functions_of(end)
         return [
             *functions.installation(new, self.functions_of(start)),
-            filled("hold_up_savers"),
+            text_of("hold_up_savers"),
             *changes,
-            filled("hand_over_tables"),
-            filled("spread_tables_if_distributed"),
-            filled("share_tables"),
-            filled("record_installation", revision=f"'{end}'"),
+            text_of("hand_over_tables"),
+            text_of("spread_tables_if_distributed"),
+            text_of("share_tables"),
+            text_of("record_installation", new_revision=f"'{end}'"),
         ]
 
     def _between(self, older: str | None, newer: str | None) -> list[str]:

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 
 from ..errors import DatabaseError, InvalidInputError
 from ..postgres import schema
-from ..postgres.functions import dollar_quoted, filled
+from ..postgres.functions import dollar_quoted
+from ..postgres.statements import text_of
 
 DEFAULT_TIMEOUT = 600.0
 PAUSE = 0.5
@@ -24,10 +25,10 @@ _LONGEST_TIMEOUT = 365 * 86_400
 def attempt(statements: Iterable[str]) -> str:
     """One statement, so that no round trip adds to the time for which savers wait."""
     steps = "\n\n".join(f"EXECUTE {dollar_quoted(each)};" for each in statements)
-    return f"DO {dollar_quoted(filled('attempt', steps=steps))}"
+    return f"DO {dollar_quoted(text_of('attempt', steps=steps))}"
 
 
-_TURN = schema.MIGRATION_LOCK, filled("see_other_migrations")
+_TURN = schema.MIGRATION_LOCK, text_of("see_other_migrations")
 # Fails as any attempt does, while another change to a schema is under way.
 TAKE_TURN = attempt(_TURN)
 
@@ -56,9 +57,9 @@ class Patience:
 
     def script(self, statements: Iterable[str]) -> str:
         """A statement that makes the attempts, and says and raises the same, on the server."""
-        body = filled(
+        body = text_of(
             "attempt_until_timeout",
-            attempt=dollar_quoted(attempt([*_TURN, *statements])),
+            one_attempt=dollar_quoted(attempt([*_TURN, *statements])),
             timeout=f"{self._timeout:f}",
             pause=str(PAUSE),
             waiting=dollar_quoted(_WAITING),

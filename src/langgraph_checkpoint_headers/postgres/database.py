@@ -15,7 +15,7 @@ from . import driver_errors, schema
 from .connection import MAY_BE_PREPARED
 from .pool import Leases, is_open
 from .retry_timing import ATTEMPT_SHARE, Backoff, fetch_until_silent
-from .statements import statement
+from .statements import Statement, statement
 
 T = TypeVar("T")
 Row = asyncpg.Record
@@ -34,7 +34,7 @@ _PREPARED = ("read", "write", "delete_threads", "take_claim", "free_claim")
 class Queryable(Protocol):
     """A `Database` or a `Transaction`."""
 
-    async def fetch(self, name: str, *args: object) -> list[Row]: ...
+    async def fetch(self, name: str, /, **arguments: Any) -> list[Row]: ...
 
 
 class Transaction:
@@ -47,8 +47,9 @@ class Transaction:
         self._timeout = timeout
         self._turn = asyncio.Lock()
 
-    async def fetch(self, name: str, *args: object) -> list[Row]:
-        return await self.fetch_sql(self.database.sql(name), *args)
+    async def fetch(self, name: str, /, **arguments: Any) -> list[Row]:
+        values = self.database.statement(name).values(arguments)
+        return await self.fetch_sql(self.database.sql(name), *values)
 
     async def fetch_sql(self, sql: str, *args: object) -> list[Row]:
         async with self._turn, asyncio.timeout(self._timeout):
@@ -101,8 +102,11 @@ class Database:
             raise UsageError("No event loop has used this saver. A sync program needs HeaderSaver.")
         return self._loop
 
+    def statement(self, name: str, /, **parts: object) -> Statement:
+        return statement(name, self.schema, **parts)
+
     def sql(self, name: str) -> str:
-        text = statement(name, self.schema)
+        text = statement(name, self.schema).text
         return text + MAY_BE_PREPARED if name in _PREPARED else text
 
     def check_usable(self) -> None:
@@ -114,12 +118,12 @@ class Database:
                 "use a HeaderSaver, which serves any."
             )
 
-    async def fetch(self, name: str, *args: object, allowance: float = 0) -> list[Row]:
+    async def fetch(self, name: str, /, *, allowance: float = 0, **arguments: Any) -> list[Row]:
         """Run one statement, which must be safe to repeat.
 
         `allowance` is the extra time, in seconds, that large arguments need to reach the server.
         """
-        sql = self.sql(name)
+        sql, args = self.sql(name), self.statement(name).values(arguments)
         rows: list[Row] = await self._run(
             lambda on, limit: fetch_until_silent(on, sql, args, limit + allowance)
         )
@@ -186,13 +190,13 @@ class Database:
 
         return await self.transact(read)
 
-    async def fetch_patiently(self, name: str, *args: object) -> list[Row]:
+    async def fetch_patiently(self, name: str, /, **arguments: Any) -> list[Row]:
         """As `browse`, for one statement."""
-        return await self.browse(lambda transaction: transaction.fetch(name, *args))
+        return await self.browse(lambda transaction: transaction.fetch(name, **arguments))
 
     async def time_ago(self, duration: timedelta | None) -> datetime | None:
         """By the server's clock, which set the times that it is compared with."""
-        return None if duration is None else (await self.fetch("time_ago", duration))[0][0]
+        return None if duration is None else (await self.fetch("time_ago", duration=duration))[0][0]
 
     async def connect(self, count: int) -> None:
         await asyncio.gather(*(self.fetch_sql("SELECT") for _ in range(count)))

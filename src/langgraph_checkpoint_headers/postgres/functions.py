@@ -5,17 +5,11 @@ The statements that this module returns run with the schema as the search path.
 """
 
 import itertools
-import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
-from . import schema, tables
-from .statements import FOLDER, expand, statement
-
-# On Citus, a call of these runs whole on the node that has its thread.
-_DELEGATED = ("read", "write")
+from .statements import FOLDER, as_array, fill, text_of
 
 
 class Functions(Struct, frozen=True):
@@ -29,6 +23,14 @@ class Functions(Struct, frozen=True):
     def read(cls, folder: Path) -> "Functions":
         return cls(_read_texts(folder), _read_texts(folder / "per_partition"))
 
+    @property
+    def names(self) -> str:
+        """A query for their names, with those of each partition's copies."""
+        shared = as_array([*self.shared, "partition_functions"])
+        return text_of(
+            "names_with_copies", shared=shared, per_partition=as_array(self.per_partition)
+        )
+
     def write(self, folder: Path) -> None:
         for place, texts in ((folder, self.shared), (folder / "per_partition", self.per_partition)):
             place.mkdir(parents=True, exist_ok=True)
@@ -37,8 +39,9 @@ class Functions(Struct, frozen=True):
 
 
 def _read_texts(folder: Path) -> dict[str, str]:
+    # The function `specialize_functions` puts in the partition, when it makes a copy.
     return {
-        path.stem: expand(path.read_text(encoding="utf-8")).strip()
+        path.stem: fill(path.read_text(encoding="utf-8"), partition="{partition}").strip()
         for path in sorted(folder.glob("*.sql"))
     }
 
@@ -52,16 +55,19 @@ def installation(new: Functions, old: Functions) -> list[str]:
     This holds up no saver, so it comes before the tables are locked and changed.
     """
     both = Functions(old.shared | new.shared, old.per_partition | new.per_partition)
-    listing = filled("partition_functions", rows=_rows(new.per_partition))
+    listing = text_of("partition_functions", rows=_rows(new.per_partition))
     rows = _rows({"partition_functions": listing} | new.shared, quote="$shared$")
     return [
         "SET LOCAL check_function_bodies = off",  # They may name columns that are yet to come.
-        filled("drop_retired_functions"),
-        filled(
-            "replace_functions", both, rows=rows, old_names=_array(old.shared | old.per_partition)
+        text_of("drop_retired_functions"),
+        text_of(
+            "replace_functions",
+            function_names=both.names,
+            rows=rows,
+            old_names=as_array(old.shared | old.per_partition),
         ),
-        filled("spread_functions_if_distributed", new),
-        filled("share_functions_and_partitions", new),
+        text_of("spread_functions_if_distributed", function_names=new.names),
+        text_of("share_functions_and_partitions", function_names=new.names),
     ]
 
 
@@ -69,28 +75,8 @@ def _rows(texts: dict[str, str], quote: str = "$definition$") -> str:
     return ",\n".join(f"('{name}', {quote}{text}{quote})" for name, text in texts.items())
 
 
-def filled(name: str, functions: Functions = CURRENT, **values: str) -> str:
-    """The statement of that name, with our lists and `values` in place of each `<word>`."""
-    lists = {
-        "shared": [*functions.shared, "partition_functions"],
-        "per_partition": functions.per_partition,
-        "delegated": _DELEGATED,
-        "tables": (*tables.SETTINGS, *tables.DATA),
-        "data_tables": tables.DATA,
-        "distribution_columns": tables.DATA.values(),
-        "settings_tables": tables.SETTINGS,
-    }
-    words = {word: _array(each) for word, each in lists.items()} | values
-    words["migration_lock"] = str(schema.MIGRATION_LOCK_KEY)
-    return re.sub(r"<(\w+)>", lambda word: words[word[1]], statement(name))
-
-
 def dollar_quoted(text: str) -> str:
     """As an SQL string in which nothing is escaped, so that a script can be read."""
     tags = (f"$q{number}$" for number in itertools.count())
     tag = next(tag for tag in tags if (text + tag).index(tag) == len(text))
     return tag + text + tag
-
-
-def _array(names: Iterable[str]) -> str:
-    return "'{" + ",".join(names) + "}'::text[]"

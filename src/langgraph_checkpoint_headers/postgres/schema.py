@@ -28,7 +28,7 @@ def quote(name: str) -> str:
 
 
 class _Queryable(Protocol):
-    async def fetch(self, name: str, *args: object) -> list[Any]: ...
+    async def fetch(self, name: str, /, **arguments: Any) -> list[Any]: ...
 
 
 class Found(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Found(Struct, frozen=True):
 async def inspect(source: _Queryable, name: str) -> Found:
     """Raises if the schema has left this release behind."""
     for table in (VERSION_TABLE, "settings"):
-        if not await source.fetch("find_table", name, table):
+        if not await source.fetch("find_table", schema=name, table=table):
             return Found()
     for row in await source.fetch("read_revision"):
         found = Found.of_row(row, name)

@@ -44,11 +44,13 @@ async def _keep_branch(at: str, locked: Locked, labels: Labels) -> Labels:
     # as a deleted run's would: all but those that a `DeltaChannel` is rebuilt from.
     left = {(each.ns_key, each.parent_id) for each in everything if each.stamp not in stamps}
     keys = {(each.ns_key, each.id) for each in staying}
-    await locked.fetch("doom_other_writes", rewrite.joined(keys - left), DELETED_RUN)
+    await locked.fetch(
+        "doom_other_writes", kept=rewrite.joined(keys - left), deleted_run=DELETED_RUN
+    )
     # With only the later blobs gone, most branches need not be stored again.
     newest = max((link.chain for each in staying for link in each.manifest.values()), default=0)
     linking = keys - (left & {(ROOT_KEY, at)})
-    await locked.fetch("delete_later_blobs", newest, rewrite.joined(linking))
+    await locked.fetch("delete_later_blobs", last_chain=newest, linking=rewrite.joined(linking))
 
     outlines = await candidates.read(locked)
     await remove.trim(

@@ -36,7 +36,10 @@ async def read(
     """The headers of these namespaces, or of all, greatest id first within each."""
     within = None if ns_keys is None else as_texts(ns_keys)
     return [
-        Outline(*row) for row in await locked.fetch("outline", younger_than, [*run_keys], within)
+        Outline(*row)
+        for row in await locked.fetch(
+            "outline", younger_than=younger_than, run_keys=[*run_keys], ns_keys=within
+        )
     ]
 
 

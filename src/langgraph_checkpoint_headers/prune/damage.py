@@ -56,10 +56,15 @@ class Damage:
             self._bad_links |= await _failing(self._read_values, page)
         pointers = {(each.ns_key, link.pointer) for each, link in held if link.pointer}
         self._bad_pointers = await _failing(self._read_transcripts, sorted(pointers))
-        written = {(row[0], row[1]) for row in await locked.fetch("index_writes", None, -1, None)}
+        written = {
+            (row[0], row[1])
+            for row in await locked.fetch(
+                "index_writes", checkpoints=None, channel_mask=-1, group_ids=None
+            )
+        }
         self.bad_writes = await _failing(self._read_writes, sorted(written))
         namespaces = as_texts(ns_key for ns_key, _ in self._headers)
-        for ns_key, name in await locked.fetch("delta_channels", namespaces):
+        for ns_key, name in await locked.fetch("delta_channels", ns_keys=namespaces):
             self._delta_channels[ns_key] |= {name} - {None, TASKS}
 
     def is_whole(self, key: CheckpointKey) -> bool:

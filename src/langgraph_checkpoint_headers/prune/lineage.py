@@ -37,7 +37,7 @@ async def find_ancestors(
             unread[each.ns_key][each.id] = each
     named: dict[int, set[str]] = {}
     ns_keys = as_texts(heads.keys() & replaying)
-    for ns_key, name in await locked.fetch("delta_channels", ns_keys) if ns_keys else ():
+    for ns_key, name in await locked.fetch("delta_channels", ns_keys=ns_keys) if ns_keys else ():
         if name != TASKS:
             named.setdefault(ns_key, set()).update([] if name is None else [name])
 

@@ -69,7 +69,12 @@ async def keep_latest(
     # A call can be stored before the root checkpoint that it started from, or without it. A root
     # that is missing and older than all that stay will not come any more.
     oldest_id = kept[-1].id if kept else ""
-    ns_keys = await locked.fetch("subgraphs_that_may_stay", older_than, [*going_roots], oldest_id)
+    ns_keys = await locked.fetch(
+        "subgraphs_that_may_stay",
+        older_than=older_than,
+        going_roots=[*going_roots],
+        oldest_id=oldest_id,
+    )
     others = []
     if ns_keys:
         others = await candidates.read(locked, older_than, ns_keys=(row[0] for row in ns_keys))
@@ -102,7 +107,9 @@ async def delete_runs(scope: Scope, run_ids: Iterable[object]) -> None:
 
     database = scope.database
     for row in (
-        await database.fetch_patiently("threads_of_runs", keys, scope.tenant) if keys else ()
+        await database.fetch_patiently("threads_of_runs", run_keys=keys, tenant=scope.tenant)
+        if keys
+        else ()
     ):
         thread = locking.of_row(row)
         removed = await database.transact(partial(delete_from, thread))

@@ -48,11 +48,11 @@ async def trim(
 
     [[*deleted, has_transcripts, left_by_dry_run]] = await locked.fetch(
         "delete_checkpoints",
-        as_texts(stamps),
-        doomed_runs,
-        rewrite.joined(serves),
-        oldest_id,
-        rewrite.joined(staying),
+        staying_stamps=as_texts(stamps),
+        doomed_runs=doomed_runs,
+        serving=rewrite.joined(serves),
+        oldest_id=oldest_id,
+        staying=rewrite.joined(staying),
     )
     slots, changed = await _trim_writes(locked, serves, kept_keys, doomed_runs)
     removed = Removed(*deleted) + Removed(writes=slots)
@@ -148,7 +148,7 @@ async def _trim_groups(
             writes = [changed.get(row.stamp, row) async for row in rows if row.stamp in moving]
         await regrouping.move((each for each in survivors if each.group_id in stale), writes)
     staying = as_texts([regrouping.group_id, *linked.keys() - stale])
-    [[deleted]] = await locked.fetch("delete_other_groups", staying)
+    [[deleted]] = await locked.fetch("delete_other_groups", staying_groups=staying)
     return freed + int(deleted) - regrouping.added_bytes, regrouping.last_chain
 
 
@@ -172,5 +172,5 @@ async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:
                 name, fork_seq = forks[key]
                 name, head = (name, min(head, fork_seq)) if fork_seq else (None, 0)
     limits = {f"{ns_key} {name}": head for (ns_key, name), head in heads.items()}
-    [[freed]] = await locked.fetch("delete_entries", as_json(limits))
+    [[freed]] = await locked.fetch("delete_entries", last_seqs=as_json(limits))
     return int(freed)

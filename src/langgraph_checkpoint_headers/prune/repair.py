@@ -33,8 +33,11 @@ async def repair(scope: Scope, thread: Thread, *, dry_run: bool) -> Repair:
         kept = [each for each in whole if not each.is_removed]
         if not dry_run and (len(whole) < len(everything) or damage.bad_writes):
             # First the rows that `trim` would stumble over.
-            unreadable = damage.bad_headers, damage.bad_headers | damage.bad_writes
-            await locked.fetch("delete_unreadable", *map(rewrite.joined, unreadable))
+            await locked.fetch(
+                "delete_unreadable",
+                headers=rewrite.joined(damage.bad_headers),
+                writes=rewrite.joined(damage.bad_headers | damage.bad_writes),
+            )
             # A damaged checkpoint may stay, hidden, for the writes that its descendants replay.
             await rewrite.replace_headers(locked, damage.without_lost_values())
             await remove.trim(locked, everything, kept)

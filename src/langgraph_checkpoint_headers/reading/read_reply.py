@@ -219,7 +219,12 @@ async def read(
 ) -> ReadReply:
     """Call one of the readers in `sql/functions/per_partition`."""
     fetched = await source.fetch(
-        "read", address.thread.key, reader, address.ns_key, address.checkpoint_id, as_json(request)
+        "read",
+        thread_key=address.thread.key,
+        reader=reader,
+        ns_key=address.ns_key,
+        checkpoint_id=address.checkpoint_id,
+        request=as_json(request),
     )
     return ReadReply(address.thread, fetched, cipher)
 

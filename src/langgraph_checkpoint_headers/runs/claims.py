@@ -85,13 +85,13 @@ class Claims:
         fetch, loop, pause = self._database.fetch, asyncio.get_running_loop(), _FIRST_PAUSE
         deadline = math.inf if timeout is None else loop.time() + timeout
         # The claim is named in a second statement, so that a retry cannot hit a later one.
-        if not (found := await fetch("claim_to_stop", thread.key)):
+        if not (found := await fetch("claim_to_stop", thread_key=thread.key)):
             return False
         [[token, is_held]] = found
-        await fetch("stop_claim", thread.key, token)
+        await fetch("stop_claim", thread_key=thread.key, claim=token)
         if hold := self._held.get(token):
             hold.stop(is_lost=False)
-        while (token, True) in map(tuple, await fetch("claim_to_stop", thread.key)):
+        while (token, True) in map(tuple, await fetch("claim_to_stop", thread_key=thread.key)):
             if loop.time() >= deadline:
                 raise ThreadBusyError(
                     f"Thread {thread.id!r} is still claimed after {timeout:g} s. Its holder has "
@@ -138,8 +138,16 @@ class Claims:
         async def ask() -> int | None:
             thread = hold.thread
             await self._flush(thread)  # They may be the late calls of the last holder.
-            arguments = thread.key, thread.tenant, thread.id, hold.token, hold.lease, takes_over
-            attempt: int | None = (await self._database.fetch("take_claim", *arguments))[0][0]
+            found = await self._database.fetch(
+                "take_claim",
+                thread_key=thread.key,
+                tenant=thread.tenant,
+                thread_id=thread.id,
+                claim=hold.token,
+                lease=hold.lease,
+                takes_over=takes_over,
+            )
+            attempt: int | None = found[0][0]
             if attempt is not None:
                 self._held[hold.token] = hold
                 self._renew_within(hold.lease * _RENEWAL_SHARE)
@@ -160,7 +168,12 @@ class Claims:
         try:
             await self._flush(hold.thread)
             expects_calls = any(not (run.has_ended or run.refusal) for run in hold.runs)
-            await self._database.fetch("free_claim", hold.thread.key, hold.token, expects_calls)
+            await self._database.fetch(
+                "free_claim",
+                thread_key=hold.thread.key,
+                claim=hold.token,
+                expects_calls=expects_calls,
+            )
         except HeaderSaverError as error:
             # To raise would hide the block's own outcome, and have a finished turn sent again.
             logger.warning("The claim on thread %r is left to lapse: %s", hold.thread.id, error)
@@ -175,7 +188,9 @@ class Claims:
             holds = [*self._held.values()]
             with suppress(HeaderSaverError):  # A renewal says so if the database is away.
                 keys = [hold.thread.key for hold in holds]
-                found = await self._database.fetch("look_at_claims", keys) if keys else []
+                found = (
+                    await self._database.fetch("look_at_claims", thread_keys=keys) if keys else []
+                )
                 is_stopped = {row["claim"]: row["is_stopped"] for row in found}
                 for hold in holds:
                     if hold.token not in is_stopped:
@@ -219,7 +234,7 @@ class Claims:
         """Return the tokens of the claims whose threads were locked."""
         holds = [self._held[token] for token in tokens if token in self._held]
         listed = as_json([(hold.thread.key, hold.token, hold.lease) for hold in holds])
-        outcomes = await self._database.fetch("renew_claims", listed) if holds else []
+        outcomes = await self._database.fetch("renew_claims", claims=listed) if holds else []
         for token, outcome in outcomes:
             if outcome == "lost":
                 self._lose(token)

@@ -110,7 +110,7 @@ class Batch:
 
     async def _get(self, name: Name, refreshes: bool) -> Item | None:
         scope = self._scope
-        [found] = await together.send(scope, scope.database.sql("get_memories"), [name])
+        [found] = await together.send(scope, scope.database.statement("get_memories"), [name])
         if not found:
             return None
         [row] = found
@@ -125,7 +125,7 @@ class Batch:
         return search.items
 
     async def _refresh(self, names: list[Name]) -> None:
-        await together.send(self._scope, self._scope.database.sql("refresh_memories"), names)
+        await together.send(self._scope, self._scope.database.statement("refresh_memories"), names)
 
 
 def _check_writable(op: PutOp) -> None:
@@ -151,8 +151,9 @@ def write(scope: Scope, changes: Sequence[Change]) -> Awaitable[object]:
     for change in changes:
         size += len(change.value or b"") + sum(map(len, change.vectors))
     check_size("A batch of memories", size, rows.MAX_BATCH_BYTES)
-    sql = scope.database.sql("write_memories")
-    return together.send(scope, sql, changes, size, order=_LOCK_ORDER)
+    return together.send(
+        scope, scope.database.statement("write_memories"), changes, size, order=_LOCK_ORDER
+    )
 
 
 async def _all(calls: list[Any]) -> list[Any]:

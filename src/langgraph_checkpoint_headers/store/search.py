@@ -15,10 +15,11 @@ from msgspec import Struct
 from ..errors import InvalidInputError
 from ..paging import Pacer
 from ..postgres.database import Row, Transaction
+from ..postgres.statements import Statement
 from ..scope import Scope
 from . import filters, rows, together
 from .rows import Name, Namespace
-from .vectors import Index, filled
+from .vectors import Index
 
 # The most items under a prefix for its search to go with others.
 _SMALL = 1_000
@@ -58,7 +59,8 @@ class Search:
             self._filter = dict(op.filter)
         self._scope, self._op = scope, op
         self._index = index if op.query else None
-        self._bounds = rows.bounds(op.namespace_prefix)
+        low, high = self._bounds = rows.bounds(op.namespace_prefix)
+        self._prefix: dict[str, Any] = {"tenant": scope.tenant, "low": low, "high": high}
         self._sieve = filters.sieve_of(self._filter)
         # With a filter, only Python knows which rows count towards the offset.
         self._skip = 0 if self._filter else op.offset
@@ -79,8 +81,9 @@ class Search:
             return
         database = self._scope.database
         if self._index and self._index.is_approximate:
-            arguments = self._scope.tenant, *self._bounds, _EXACT_UP_TO
-            is_large = bool(await database.fetch("has_more_vectors", *arguments))
+            is_large = bool(
+                await database.fetch("has_more_vectors", **self._prefix, count=_EXACT_UP_TO)
+            )
             if is_large and await database.transact(partial(self._search_by_index, self._index)):
                 return
         await database.transact(self._search_large)
@@ -90,57 +93,54 @@ class Search:
         if self._skip + self._wanted > _SMALL:
             return False
         asked = _Asked(*self._bounds, self._sieve, self._skip, self._wanted, self.query)
-        sql = self._sql("search_small")
-        [found] = await together.send(self._scope, sql, [asked], len(self.query or ""))
+        [found] = await together.send(
+            self._scope, self._statement("search_small"), [asked], len(self.query or "")
+        )
         if found and found[0]["is_large"]:
             return False
         return await self._take(found) or len(found) < self._wanted
 
     async def _search_large(self, transaction: Transaction) -> None:
-        sql = self._sql("search_large")
+        def up_to(limit: int | None) -> tuple[Any, ...]:
+            return self._statement("search_large").bind(
+                **self._prefix, sieve=self._sieve, query=self.query, skip=self._skip, limit=limit
+            )
+
         if self._wanted <= _SMALL:
             # To keep the first few rows costs far less than to sort them all for a cursor.
             self._start(self._op.offset - self._skip)
-            found = await transaction.fetch_sql(sql, *self._arguments, self._skip, self._wanted)
+            found = await transaction.fetch_sql(*up_to(self._wanted))
             if await self._take(found) or len(found) < self._wanted:
                 return
         self._start(self._op.offset - self._skip)
-        await self._read(transaction, sql, self._skip, None if self._filter else self._op.limit)
+        await self._read(transaction, *up_to(None if self._filter else self._op.limit))
 
     async def _search_by_index(self, index: Index, transaction: Transaction) -> bool:
         """Return whether the index had enough to fill the page."""
         self._start(self._op.offset)
         self._seen = set()
         await transaction.fetch("widen_index_search")
-        sql = filled(
-            "search_by_index",
-            self._scope.database.schema,
-            indexed_distance=index.indexed_distance,
-            most=_MOST_FROM_INDEX,
-        )
-        return await self._read(transaction, sql, rows_per_fetch=min(self._op.limit * 2, 100))
+        bound = self._scope.database.statement(
+            "search_by_index", type=index.sql_type, operator=index.operator, most=_MOST_FROM_INDEX
+        ).bind(**self._prefix, sieve=self._sieve, query=self.query)
+        return await self._read(transaction, *bound, rows_per_fetch=min(self._op.limit * 2, 100))
 
-    @property
-    def _arguments(self) -> tuple[object, ...]:
-        return self._scope.tenant, *self._bounds, self._sieve, self.query
-
-    def _sql(self, name: str) -> str:
-        schema, distance, query_type = self._scope.database.schema, "NULL::float8", "text"
+    def _statement(self, name: str) -> Statement:
+        parts = {"item_distance": "NULL::float8", "query_type": "text"}
         if self._index:
-            distance = filled("item_distance", schema, distance=self._index.exact_distance)
-            query_type = "vector"
-        return filled(name, schema, item_distance=distance, query_type=query_type, most=_SMALL)
+            parts = {"distance": self._index.exact_distance, "query_type": "vector"}
+        return self._scope.database.statement(name, most=_SMALL, **parts)
 
     async def _read(
         self,
         transaction: Transaction,
         sql: str,
-        *more: object,
+        *values: object,
         rows_per_fetch: int = _ROWS_PER_FETCH,
     ) -> bool:
         """Take rows until the page is full, and return whether it is."""
         declare = f"DECLARE found NO SCROLL CURSOR FOR {sql}"
-        await transaction.fetch_sql(declare, *self._arguments, *more)
+        await transaction.fetch_sql(declare, *values)
         while found := await transaction.fetch_sql(f"FETCH {rows_per_fetch} FROM found"):
             if await self._take(found):
                 return True
@@ -190,16 +190,23 @@ class Listing:
             else:
                 raise InvalidInputError(f'match_type is "prefix" or "suffix", not {match_type!r}.')
         self._scope = scope
-        self._statement = "list_namespaces"
-        self._arguments: list[object] = [*rows.bounds(known), patterns, op.offset, op.limit]
-        if op.max_depth is not None:
-            self._statement = "list_namespaces_to_depth"
-            self._arguments.append(op.max_depth)
+        low, high = rows.bounds(known)
+        self._depth = op.max_depth
+        self._page: dict[str, Any] = {
+            "tenant": scope.tenant,
+            "low": low,
+            "high": high,
+            "patterns": patterns,
+            "skip": op.offset,
+            "limit": op.limit,
+        }
 
     async def run(self) -> list[Namespace]:
-        found = await self._scope.database.fetch(
-            self._statement, self._scope.tenant, *self._arguments, allowance=_ALLOWANCE
-        )
+        fetch = partial(self._scope.database.fetch, allowance=_ALLOWANCE)
+        if self._depth is None:
+            found = await fetch("list_namespaces", **self._page)
+        else:
+            found = await fetch("list_namespaces_to_depth", **self._page, depth=self._depth)
         return [tuple(name.split(".")) if name else () for [name] in found]
 
 

@@ -13,6 +13,7 @@ from ..errors import DatabaseError, DatabaseUnavailableError
 from ..limits import MIB
 from ..postgres.connection import MAY_BE_PREPARED
 from ..postgres.database import Database, Row
+from ..postgres.statements import Statement
 from ..scope import Scope
 
 # Calls gather while a statement of their kind is in flight, but no longer than this. So a slow
@@ -23,8 +24,8 @@ _MOST_CALLS = 32
 _MOST_BYTES = MIB
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
 
-_Kind = tuple[Database, str, str]
-"""A database, a tenant and a statement's text."""
+_Kind = tuple[Database, str, Statement]
+"""A database, a tenant and a statement."""
 
 
 class _Call(Struct):
@@ -82,12 +83,13 @@ class _Group:
                 call.answer.set_result(own)
 
     async def _fetch(self, parts: list[Any]) -> list[list[Row]]:
-        database, tenant, sql = self._kind
+        database, tenant, statement = self._kind
         text = msgspec.json.encode(sorted(parts, key=self._order) if self._order else parts)
         allowance = len(text) / _SLOWEST_BYTES_PER_SECOND
         answers: list[list[Row]] = [[] for _ in parts]
         if parts:
-            arguments = sql + MAY_BE_PREPARED, tenant, text.decode()
+            sql, *values = statement.bind(tenant=tenant, calls=text.decode())
+            arguments = sql + MAY_BE_PREPARED, *values
             for row in await database.fetch_sql(*arguments, allowance=allowance, needs_schema=True):
                 answers[row[0] - 1].append(row)
         return answers
@@ -99,18 +101,18 @@ _latest: dict[_Kind, _Group] = {}
 
 def send(
     scope: Scope,
-    sql: str,
+    statement: Statement,
     parts: Sequence[Any],
     size: int = 0,
     order: Callable[[Any], Any] | None = None,
 ) -> "asyncio.Future[list[list[Row]]]":
-    """Run `sql` on the tenant and a JSON array that holds `parts`, and give each part's rows.
+    """Run it on the tenant and a JSON array that holds `parts`, and give each part's rows.
 
     One call's parts are never split. With `order`, all parts are sorted, and rows mean nothing.
     """
     database = scope.database
     database.check_usable()
-    kind = database, scope.tenant, sql
+    kind = database, scope.tenant, statement
     group = _latest.get(kind)
     if (
         group is None

@@ -46,7 +46,7 @@ async def tenants(scope: Scope) -> AsyncIterator[str]:
     """The scope's own tenant. If that is none, then also each that has memories."""
     yield (name := scope.tenant)
     while scope.tenant == NO_TENANT and (
-        found := await scope.database.fetch("next_tenant_with_memories", name)
+        found := await scope.database.fetch("next_tenant_with_memories", after=name)
     ):
         yield (name := found[0][0])
 
@@ -54,7 +54,14 @@ async def tenants(scope: Scope) -> AsyncIterator[str]:
 async def scan(database: Database, tenant: str) -> AsyncIterator[list[Row]]:
     """Page through a tenant's rows in key order, with those that have expired."""
     after = "", ""
-    while page := await database.fetch("scan_memories", tenant, *after, _PER_PAGE, PAGE_BYTES):
+    while page := await database.fetch(
+        "scan_memories",
+        tenant=tenant,
+        after_namespace=after[0],
+        after_key=after[1],
+        limit=_PER_PAGE,
+        most_bytes=PAGE_BYTES,
+    ):
         yield page
         after = page[-1]["namespace"], page[-1]["key"]
 
@@ -75,7 +82,7 @@ async def sweep(scope: Scope, dry_run: bool) -> int:
     """Delete the expired memories of the scope's tenant, or if it has none of all. Say how many."""
 
     async def find(transaction: Transaction) -> list[Row]:
-        return await transaction.fetch("expired_by_tenant", scope.tenant or None)
+        return await transaction.fetch("expired_by_tenant", tenant=scope.tenant or None)
 
     count = 0
     for tenant, due in await scope.database.transact(find):
@@ -88,7 +95,9 @@ async def sweep(scope: Scope, dry_run: bool) -> int:
 
 async def _delete_all(database: Database, verb: str, statement: str, tenant: str) -> Deleted:
     async def attempt(size: int) -> list[Row]:
-        return await database.transact(lambda each: each.fetch(statement, tenant, size))
+        return await database.transact(
+            lambda each: each.fetch(statement, tenant=tenant, limit=size)
+        )
 
     deleted = Deleted()
     while gone := await within_timeout(_PER_PAGE, attempt):
@@ -121,7 +130,14 @@ async def rekey(scope: Scope, *, include_clear: bool = False, dry_run: bool = Fa
             done.failed.append(Failure(tenant or None, labels, name.key, str(error)))
             return
         if not dry_run:
-            await database.fetch("replace_memory_value", tenant, name.namespace, name.key, old, new)
+            await database.fetch(
+                "replace_memory_value",
+                tenant=tenant,
+                namespace=name.namespace,
+                key=name.key,
+                old=old,
+                new=new,
+            )
         done.rekeyed += 1
 
     async for tenant in tenants(scope):

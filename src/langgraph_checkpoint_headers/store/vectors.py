@@ -1,10 +1,8 @@
 """The vector index: its settings, its SQL, and the texts and vectors that go into it."""
 
 import math
-import re
 from array import array
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Annotated, Any, Literal, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -16,7 +14,7 @@ from ..errors import InputTypeError, InvalidInputError, SchemaError
 from ..limits import check_text
 from ..postgres import schema
 from ..postgres.database import Database, Queryable, Transaction
-from ..postgres.statements import statement
+from ..postgres.statements import text_of
 
 MAX_TEXTS = 1_000
 
@@ -26,13 +24,6 @@ _DISTANCES = {"cosine": ("<=>", "cosine"), "l2": ("<->", "l2"), "inner_product":
 _MOST_INDEXED_DIMS = {"vector": 2_000, "halfvec": 4_000}
 # The length of vectors that each database was last seen to take.
 _checked: WeakKeyDictionary[Database, int] = WeakKeyDictionary()
-
-
-@cache
-def filled(name: str, schema_name: str, **parts: object) -> str:
-    """A statement, with SQL in place of each `<part>` that is not in a quoted name."""
-    text = statement(name, schema_name)
-    return re.sub(r'"[^"]*"|<(\w+)>', lambda found: str(parts.get(found[1], found[0])), text)
 
 
 class Approximation(Struct, frozen=True):
@@ -112,18 +103,15 @@ class Index(Struct, frozen=True):
     @property
     def exact_distance(self) -> str:
         """In SQL."""
-        operator = _DISTANCES[self.distance_type][0]
         # A vector of zeros has no cosine. It scores 0, as it does in `InMemoryStore`.
-        return f"coalesce(nullif(embedding::vector {operator} asked.query, 'NaN'), 1)"
+        return f"coalesce(nullif(embedding::vector {self.operator} asked.query, 'NaN'), 1)"
 
     @property
-    def indexed_distance(self) -> str:
-        """In SQL, in the only form for which PostgreSQL uses the index."""
-        operator = _DISTANCES[self.distance_type][0]
-        return f"embedding::{self._type} {operator} $5::text::{self._type}"
+    def operator(self) -> str:
+        return _DISTANCES[self.distance_type][0]
 
     @property
-    def _type(self) -> str:
+    def sql_type(self) -> str:
         return f"{self.ann_index_config.vector_type}({self.dims})"
 
     @property
@@ -141,16 +129,16 @@ class Index(Struct, frozen=True):
         given = self.ann_index_config
         needed = []
         if not has_dims:
-            needed.append(statement("add_pgvector"))
-            needed.append(filled("fix_vector_length", schema_name, dims=self.dims))
+            needed.append(text_of("add_pgvector"))
+            needed.append(text_of("fix_vector_length", schema_name, dims=self.dims))
         if self.is_approximate and not has_index:
             options = {"m": given.m, "ef_construction": given.ef_construction}
             if given.kind == "ivfflat":
                 options = {"lists": given.nlist or given.lists}
             listed = ", ".join(f"{name} = {value}" for name, value in options.items() if value)
-            method = f"{given.kind} ((embedding::{self._type}) {self._operator_class})"
+            method = f"{given.kind} ((embedding::{self.sql_type}) {self._operator_class})"
             method += f" WITH ({listed})" if listed else ""
-            needed.append(filled("index_vectors", schema_name, index=self._name, method=method))
+            needed.append(text_of("index_vectors", schema_name, index=self._name, method=method))
         return needed
 
     async def set_up(self, database: Database) -> None:
@@ -161,7 +149,7 @@ class Index(Struct, frozen=True):
             await transaction.fetch("one_connection_per_node")
             has_dims, has_index = await self._look(transaction, database)
             if not has_dims:  # Vectors may have been imported.
-                for [dims] in await transaction.fetch("other_vector_length", self.dims):
+                for [dims] in await transaction.fetch("other_vector_length", dims=self.dims):
                     self._refuse(database, dims)
             for sql in self.setup_sql(database.schema, has_dims, has_index):
                 await transaction.execute(sql)
@@ -180,7 +168,9 @@ class Index(Struct, frozen=True):
 
     async def _look(self, source: Queryable, database: Database) -> tuple[bool, bool]:
         """Whether the length of vectors is fixed, and whether this index exists."""
-        [[dims, has_index]] = await source.fetch("vector_setup", database.schema, self._name)
+        [[dims, has_index]] = await source.fetch(
+            "vector_setup", schema=database.schema, index=self._name
+        )
         if dims not in (None, self.dims):
             self._refuse(database, dims)
         return dims is not None, has_index

@@ -54,7 +54,12 @@ async def _copy_writes(locked: Locked, official: Official, wanted: set[SlotKey])
 
     async def send() -> None:
         listed = as_json(list(described.values()))
-        await official.fetch("official_put_writes", locked.thread.id, listed, payload.joined())
+        await official.fetch(
+            "official_put_writes",
+            thread_id=locked.thread.id,
+            writes=listed,
+            payload=payload.joined(),
+        )
 
     async for row in rewrite.writes_of(locked, None if wanted else []):
         task = row.writes
@@ -102,7 +107,9 @@ async def _copy_checkpoints(
         )
 
     if numbered := {(*key[:2], str(key[2])): key for key in blobs if not isinstance(key[2], str)}:
-        taken = await official.fetch("official_blobs", locked.thread.id, as_json(list(numbered)))
+        taken = await official.fetch(
+            "official_blobs", thread_id=locked.thread.id, wanted=as_json(list(numbered))
+        )
         for *name, tag, data in taken:
             key = numbered[tuple(name)]
             _check_same(key, translation.from_blob((tag, data), codec), blobs[key], codec)
@@ -115,10 +122,10 @@ async def _copy_checkpoints(
     sent.update(blobs)
     await official.fetch(
         "official_put_checkpoints",
-        locked.thread.id,
-        as_json(described),
-        as_json(listed),
-        payload.joined(),
+        thread_id=locked.thread.id,
+        checkpoints=as_json(described),
+        blobs=as_json(listed),
+        payload=payload.joined(),
     )
 
 

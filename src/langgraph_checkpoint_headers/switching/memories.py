@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter, defaultdict
 from collections.abc import Awaitable
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -106,8 +106,13 @@ class Import(_Move):
     async def _import_page(self, page: list[Row]) -> None:
         vectors: dict[Name, _Vectors] = defaultdict(dict)
         if self._official.has_vector_table:
-            ends = page[0]["prefix"], page[0]["key"], page[-1]["prefix"], page[-1]["key"]
-            for row in await self._official.fetch("official_vectors_between", *ends):
+            for row in await self._official.fetch(
+                "official_vectors_between",
+                first_prefix=page[0]["prefix"],
+                first_key=page[0]["key"],
+                last_prefix=page[-1]["prefix"],
+                last_key=page[-1]["key"],
+            ):
                 vectors[theirs.name_of(row)][row["field_name"]] = row["embedding"]
         names = list(map(theirs.name_of, page))
         found = await find_records(self._scope.database, names)
@@ -132,7 +137,9 @@ class Import(_Move):
         if any(each.updated_at == record.updated_at or not is_told for each in records.values()):
             raise TransferError("It has been copied to another tenant.")
         if tenantless:
-            here = await scope.database.fetch("memory_times", NO_TENANT, name.namespace, name.key)
+            here = await scope.database.fetch(
+                "memory_times", tenant=NO_TENANT, namespace=name.namespace, key=name.key
+            )
             is_unchanged = replace(tenantless, tenant_hash=record.tenant_hash) == record
             if is_unchanged and not here and not self._options.restore_deleted:
                 return "unchanged"
@@ -223,11 +230,15 @@ class Export(_Move):
         async def delete_if_gone(name: Name, row: Row, record: Record) -> None:
             tenant = tenants.get(record.tenant_hash)
             if tenant is not None and await database.fetch(
-                "memory_times", tenant, name.namespace, name.key
+                "memory_times", tenant=tenant, namespace=name.namespace, key=name.key
             ):
                 return
-            named = row["prefix"], row["key"], record.updated_at
-            await self._official.fetch("official_delete_memory", *named)
+            await self._official.fetch(
+                "official_delete_memory",
+                prefix=row["prefix"],
+                key=row["key"],
+                updated_at=record.updated_at,
+            )
             self._moved.counts["deleted"] += 1
 
         async for page in self._official.pages():
@@ -246,9 +257,15 @@ class Export(_Move):
 
     async def _export_page(self, tenant: str, page: list[Row]) -> None:
         database, names = self._scope.database, list(map(rows.name_of, page))
-        ends = names[0].namespace, names[0].key, names[-1].namespace, names[-1].key
         vectors: dict[Name, _Vectors] = defaultdict(dict)
-        for row in await database.fetch("vectors_between", tenant, *ends):
+        for row in await database.fetch(
+            "vectors_between",
+            tenant=tenant,
+            first_namespace=names[0].namespace,
+            first_key=names[0].key,
+            last_namespace=names[-1].namespace,
+            last_key=names[-1].key,
+        ):
             vectors[rows.name_of(row)][row["field"]] = row["embedding"]
         found, there = await find_records(database, names), await self._official.versions(names)
         await self._finish_page(
@@ -284,12 +301,23 @@ class Export(_Move):
         value = rows.value_of(self._scope.codec, row)
         if (as_json := searchable(value)) != value:
             raise TransferError("The official store holds only JSON, with no NUL and no NaN.")
-        times = row["created_at"], row["updated_at"], row["expires_at"], row["ttl"]
-        given: tuple[Any, ...] = theirs.prefix_of(name), name.key, json.dumps(as_json), *times
+        item = {
+            "prefix": theirs.prefix_of(name),
+            "key": name.key,
+            "value": json.dumps(as_json),
+            "created_at": row["created_at"],
+            "updated_at": row["updated_at"],
+            "expires_at": row["expires_at"],
+            "ttl": row["ttl"],
+        }
         if self._official.has_vector_table:
-            given += list(vectors), list(vectors.values())
-            await self._official.fetch("official_put_memory_with_vectors", *given)
+            await self._official.fetch(
+                "official_put_memory_with_vectors",
+                **item,
+                fields=list(vectors),
+                vectors=list(vectors.values()),
+            )
         elif vectors:
             raise TransferError("It has vectors. Call the official store's setup() with `index`.")
         else:
-            await self._official.fetch("official_put_memory", *given)
+            await self._official.fetch("official_put_memory", **item)

@@ -82,22 +82,26 @@ class Official:
             return cls(run_async)
         return cls(lambda *args: asyncio.to_thread(run_sync, *args))
 
-    async def fetch(self, name: str, *args: object) -> Sequence[Any]:
-        return await self.run(statement(name), *args)
+    async def fetch(self, name: str, /, **arguments: object) -> Sequence[Any]:
+        return await self.run(*statement(name).bind(**arguments))
 
     async def thread_id_pages(self) -> AsyncIterator[list[str]]:
         after = None
-        while page := await self.fetch("official_threads", after, _THREADS_PER_PAGE):
+        while page := await self.fetch("official_threads", after=after, limit=_THREADS_PER_PAGE):
             yield [thread_id for [thread_id] in page]
             [after] = page[-1]
 
     async def sizes(self, thread_ids: Iterable[str]) -> dict[str, int]:
-        return dict(map(tuple, await self.fetch("official_sizes", _as_array(thread_ids))))
+        return dict(
+            map(tuple, await self.fetch("official_sizes", thread_ids=_as_array(thread_ids)))
+        )
 
     async def tenants(self, thread_ids: Iterable[str], key: str) -> dict[str, set[str]]:
         """For each thread that has a checkpoint, the values that its metadata has for the key."""
         found: dict[str, set[str]] = {}
-        for thread_id, name in await self.fetch("official_tenants", _as_array(thread_ids), key):
+        for thread_id, name in await self.fetch(
+            "official_tenants", thread_ids=_as_array(thread_ids), key=key
+        ):
             found.setdefault(thread_id, set()).update({name} - {None})
         return found
 
@@ -105,7 +109,9 @@ class Official:
         """With one query. With values, the caller must know that they fit in memory."""
         rows = defaultdict(list)
         if thread_ids:
-            for row in await self.fetch("official_rows", _as_array(thread_ids), int(with_values)):
+            for row in await self.fetch(
+                "official_rows", thread_ids=_as_array(thread_ids), with_values=int(with_values)
+            ):
                 rows[row[0]].append(row)
         return {thread_id: Contents(rows[thread_id], with_values) for thread_id in thread_ids}
 
@@ -118,7 +124,9 @@ class Official:
         """Those that are still there, in order, a bounded amount at a time."""
         for page in pages(wanted, lambda key: wanted[key].size, _ROWS_PER_PAGE):
             found, blobs = {}, {}
-            for text, data in await self.fetch("official_checkpoints", thread_id, as_json(page)):
+            for text, data in await self.fetch(
+                "official_checkpoints", thread_id=thread_id, wanted=as_json(page)
+            ):
                 if data is None:
                     ns, checkpoint_id, *rest = msgspec.json.decode(text)
                     found[ns, checkpoint_id] = rest
@@ -136,7 +144,7 @@ class Official:
         self, thread_id: str, sizes: dict[SlotKey, int]
     ) -> AsyncIterator[list[StoredWrite]]:
         for page in pages(sizes, sizes.__getitem__, _ROWS_PER_PAGE):
-            found = await self.fetch("official_writes", thread_id, as_json(page))
+            found = await self.fetch("official_writes", thread_id=thread_id, wanted=as_json(page))
             yield [
                 StoredWrite((ns, checkpoint_id), task_id, task_path, Slot(*slot))
                 for ns, checkpoint_id, task_id, task_path, *slot in found
@@ -183,7 +191,7 @@ def is_async(saver: Any) -> bool:
 
 
 def _for_psycopg(sql: str, args: Sequence[object]) -> tuple[str, dict[str, object]]:
-    return re.sub(r"\$(\d)", r"%(\1)s", sql), {str(n): arg for n, arg in enumerate(args, 1)}
+    return re.sub(r"\$(\d+)", r"%(\1)s", sql), {str(n): arg for n, arg in enumerate(args, 1)}
 
 
 @cache

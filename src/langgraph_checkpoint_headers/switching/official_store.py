@@ -33,7 +33,7 @@ class OfficialStore(Struct, frozen=True):
     async def connect(cls, conn_string: str) -> AsyncGenerator["OfficialStore", None]:
         async with open_pool(conn_string, 0, {}) as pool:
             database = Database(pool, schema.DEFAULT, DEFAULT_DEADLINE)
-            found = await database.fetch_sql(statement("official_store_columns"))
+            found = await database.fetch_sql(*statement("official_store_columns").bind())
             columns = {name for [name] in found}
             exists = columns >= {"prefix", "key", "value"}  # An application may have a `store` too.
             if exists and "ttl_minutes" not in columns:
@@ -43,19 +43,27 @@ class OfficialStore(Struct, frozen=True):
                 )
             yield cls(database, exists, exists and "embedding" in columns)
 
-    async def fetch(self, name: str, *args: object) -> list[Row]:
-        return await self.database.fetch_sql(statement(name), *args, allowance=_ALLOWANCE_SECONDS)
+    async def fetch(self, name: str, /, **arguments: object) -> list[Row]:
+        return await self.database.fetch_sql(
+            *statement(name).bind(**arguments), allowance=_ALLOWANCE_SECONDS
+        )
 
     async def pages(self) -> AsyncIterator[list[Row]]:
         after = None, None
-        while page := await self.fetch("official_memories", *after, _PER_PAGE, _PAGE_BYTES):
+        while page := await self.fetch(
+            "official_memories",
+            after_prefix=after[0],
+            after_key=after[1],
+            limit=_PER_PAGE,
+            most_bytes=_PAGE_BYTES,
+        ):
             yield page
             after = page[-1]["prefix"], page[-1]["key"]
 
     async def versions(self, names: Sequence[Name]) -> list[Row]:
         """For each name, `updated_at` and `expires_at`. Both are None if there is no such item."""
         prefixes, keys = list(map(prefix_of, names)), [name.key for name in names]
-        return await self.fetch("official_memory_versions", prefixes, keys)
+        return await self.fetch("official_memory_versions", prefixes=prefixes, keys=keys)
 
 
 def prefix_of(name: Name) -> str:
@@ -90,18 +98,22 @@ async def find_records(database: Database, names: Iterable[Name]) -> list[dict[s
     """For each name, its records by the hash of their tenant."""
     hashes = list(map(_hash_name, names))
     found: dict[str, dict[str, Record]] = defaultdict(dict)
-    for name_hash, tenant_hash, *times in await database.fetch("memory_records", hashes):
+    for name_hash, tenant_hash, *times in await database.fetch(
+        "memory_records", name_hashes=hashes
+    ):
         found[name_hash.hex][tenant_hash.hex] = Record(name_hash.hex, tenant_hash.hex, *times)
     return [found[each] for each in hashes]
 
 
 async def remember(database: Database, records: list[Record]) -> None:
     if records:
-        await database.fetch("record_memories", as_json(records))
+        await database.fetch("record_memories", records=as_json(records))
 
 
 async def forget(database: Database, record: Record) -> None:
-    await database.fetch("forget_memory", record.name_hash, record.tenant_hash)
+    await database.fetch(
+        "forget_memory", name_hash=record.name_hash, tenant_hash=record.tenant_hash
+    )
 
 
 def hash_of(text: str) -> str:

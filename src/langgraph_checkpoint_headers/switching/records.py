@@ -83,7 +83,8 @@ class Records(Struct, frozen=True):
 
 async def find(session: Queryable, thread: Thread) -> Records:
     found = {
-        row[0]: Record(*row) for row in await session.fetch("shared_records", _hash(thread.id))
+        row[0]: Record(*row)
+        for row in await session.fetch("shared_records", id_hash=_hash(thread.id))
     }
     return Records(found.pop(thread.key, None), list(found.values()))
 
@@ -92,11 +93,17 @@ async def remember(session: Queryable, thread: Thread, first_id: str | None) -> 
     """Note that the thread is in both savers, and that no removal is left to follow."""
     first_hash = None if first_id is None else _hash(first_id)
     has_tenant = thread.tenant != NO_TENANT
-    await session.fetch("remember_shared", thread.key, _hash(thread.id), has_tenant, first_hash)
+    await session.fetch(
+        "remember_shared",
+        thread_key=thread.key,
+        id_hash=_hash(thread.id),
+        has_tenant=has_tenant,
+        first_hash=first_hash,
+    )
 
 
 async def forget(session: Queryable, thread: Thread) -> None:
-    await session.fetch("forget_shared", thread.key)
+    await session.fetch("forget_shared", thread_key=thread.key)
 
 
 async def removed_here(
@@ -106,7 +113,7 @@ async def removed_here(
     if await fetch("any_removed"):
         async for page in official.thread_id_pages():
             by_hash = {_hash(thread_id): thread_id for thread_id in page}
-            for [id_hash] in await fetch("removed_among", list(by_hash)):
+            for [id_hash] in await fetch("removed_among", id_hashes=list(by_hash)):
                 yield scope.thread(by_hash[id_hash])
 
 

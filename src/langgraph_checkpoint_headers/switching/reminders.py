@@ -50,7 +50,9 @@ async def remove_in_old(old: OldSaver, thread: Thread, action: Action) -> None:
     if action == "prune":
         await old.aprune([thread.id])
     name = "official_remind" if action == "prune" else "official_delete_and_remind"
-    await old.official.fetch(name, thread.id, REMINDERS, _new_id(action, thread))
+    await old.official.fetch(
+        name, thread_id=thread.id, namespace=REMINDERS, reminder=_new_id(action, thread)
+    )
 
 
 def _new_id(action: Action, thread: Thread) -> str:
@@ -63,15 +65,17 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 
 async def ours(locked: Locked) -> list[str]:
-    return [row[0] for row in await locked.fetch("reminders", KEY)] if locked.row["seq"] else []
+    return (
+        [row[0] for row in await locked.fetch("reminders", ns_key=KEY)] if locked.row["seq"] else []
+    )
 
 
 async def clear_ours(locked: Locked) -> None:
-    await locked.fetch("clear_reminders", KEY)
+    await locked.fetch("clear_reminders", ns_key=KEY)
 
 
 async def theirs(official: Official, thread: Thread) -> list[str]:
-    found = await official.fetch("official_reminders", thread.id, REMINDERS)
+    found = await official.fetch("official_reminders", thread_id=thread.id, namespace=REMINDERS)
     return [each for [each] in found if _is_for(each, thread)]
 
 
@@ -81,7 +85,7 @@ def theirs_in(held: Inventory, thread: Thread) -> list[str]:
 
 
 async def await_another_tenant(official: Official, thread: Thread) -> bool:
-    found = await official.fetch("official_reminders", thread.id, REMINDERS)
+    found = await official.fetch("official_reminders", thread_id=thread.id, namespace=REMINDERS)
     return not all(_is_for(each, thread) for [each] in found)
 
 
@@ -91,4 +95,9 @@ def _is_for(reminder: str, thread: Thread) -> bool:
 
 
 async def clear_theirs(official: Official, thread_id: str, reminders: list[str]) -> None:
-    await official.fetch("official_clear_reminders", thread_id, REMINDERS, as_json(reminders))
+    await official.fetch(
+        "official_clear_reminders",
+        thread_id=thread_id,
+        namespace=REMINDERS,
+        reminders=as_json(reminders),
+    )

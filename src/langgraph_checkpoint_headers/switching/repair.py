@@ -85,15 +85,20 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Verd
     """
     database, codec = pair.scope.database, pair.scope.codec
     standing, oldest, fingerprint, recent, specials = Standing.ABSENT, "", "0 0", "", {}
-    for facts in await database.fetch("shadow_facts", thread.key):
+    for facts in await database.fetch("shadow_facts", thread_key=thread.key):
         if not facts["is_shared"] or (pair.reads_old and not facts["is_copy"]):
             return None
         standing = Standing.IN_STEP
         recent = min(facts["head_id"] or "", checkpoint_id or facts["head_id"] or "")
         [[oldest, fingerprint, calls]] = await database.fetch(
-            "fingerprint", thread.key, facts["partition_key"], facts["is_trimmed"], reminders.KEY,
-            recent, _SPECIAL_CHANNELS,
-        )  # fmt: skip
+            "fingerprint",
+            thread_key=thread.key,
+            partition_key=facts["partition_key"],
+            is_trimmed=facts["is_trimmed"],
+            reminders_key=reminders.KEY,
+            recent_id=recent,
+            channel_mask=_SPECIAL_CHANNELS,
+        )
         for hung_on, group_id, stored in map(msgspec.json.decode, calls):
             call = pending_writes.unseal(base64.b64decode(stored), codec.cipher)
             if links := [(group_id, link) for link in call.links]:
@@ -104,7 +109,13 @@ async def compare(pair: Pair, thread: Thread, checkpoint_id: str | None) -> Verd
             for slot in call.slots:
                 if slot.index < 0:
                     specials[call.namespace, hung_on, call.task_id, slot.index] = digest(slot)
-    found = await pair.official.fetch("official_fingerprint", thread.id, REMINDERS, oldest, recent)
+    found = await pair.official.fetch(
+        "official_fingerprint",
+        thread_id=thread.id,
+        namespace=REMINDERS,
+        oldest_id=oldest,
+        recent_id=recent,
+    )
     agree = [row[5] for row in found if row[0] is None] == [fingerprint] and specials == {
         tuple(row[:4]): digest(translation.from_blob((row[5], row[6]), codec))
         for row in found
@@ -151,7 +162,7 @@ async def _remove_in_old(pair: Pair, locked: Locked) -> None:
     if not (for_old := await reminders.ours(locked)):
         return
     if reminders.asks(for_old, "delete"):
-        await pair.official.fetch("official_delete", locked.thread.id)
+        await pair.official.fetch("official_delete", thread_id=locked.thread.id)
         await records.forget(locked.transaction, locked.thread)
     else:
         await pair.prune_old([locked.thread.id])
@@ -183,7 +194,7 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
     if fate is Fate.WENT_ON:
         return _WENT_ON
     if fate is Fate.REMOVED and (held.theirs or held.their_sizes):
-        await official.fetch("official_delete", thread.id)
+        await official.fetch("official_delete", thread_id=thread.id)
         held = await inventory.take(locked, official)
     if held.is_orphan:
         return _ORPHAN
@@ -203,5 +214,5 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
         except TransferError as error:
             return unchecked(error)  # What was copied to the new saver is still committed.
         if pair.reads_old:
-            await locked.transaction.fetch("set_is_copy", thread.key, True)
+            await locked.transaction.fetch("set_is_copy", thread_key=thread.key, is_copy=True)
     return Verdict(Standing.IN_STEP)

@@ -70,7 +70,7 @@ async def keep_one_copy(locked: Locked, official: Official, found: Records) -> N
     """Refuse a thread that another tenant has. A mere copy with no tenant gives way."""
     transaction = locked.transaction
     for record in found.others:
-        for [tenant] in await transaction.fetch("tenant_of_key", record.thread_key):
+        for [tenant] in await transaction.fetch("tenant_of_key", thread_key=record.thread_key):
             scope = replace(locked.scope, tenant=tenant)
             other = await locking.lock(scope, transaction, scope.thread(locked.thread.id))
             if other is None or not (await inventory.take(other, official)).has_common_history:

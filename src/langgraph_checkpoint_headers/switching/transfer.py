@@ -226,7 +226,10 @@ async def _tenant_of(scope: Scope, options: ImportOptions, thread: Thread, names
     if not names:  # A shadow or an export may have known.
         database = scope.database
         for record in (await records.find(database, thread)).others:
-            names.update(row[0] for row in await database.fetch("tenant_of_key", record.thread_key))
+            names.update(
+                row[0]
+                for row in await database.fetch("tenant_of_key", thread_key=record.thread_key)
+            )
     if not names and options.no_tenant:
         return NO_TENANT
     if len(names) != 1:
@@ -241,8 +244,12 @@ async def _copies_not_in(
 ) -> AsyncIterator[Thread]:
     """A tenant's mere copies, or with None everyone's, whose ids the official saver lacks."""
     after = "0" * 32
-    while page := await scope.database.fetch("copies", after, tenant, _COPIES_PER_PAGE):
-        found = await official.fetch("official_absent", as_json([row["thread_id"] for row in page]))
+    while page := await scope.database.fetch(
+        "copies", after=after, tenant=tenant, limit=_COPIES_PER_PAGE
+    ):
+        found = await official.fetch(
+            "official_absent", thread_ids=as_json([row["thread_id"] for row in page])
+        )
         absent = {thread_id for [thread_id] in found}
         for row in page:
             if row["thread_id"] in absent:
@@ -276,7 +283,7 @@ async def _import(locked: Locked, official: Official, options: ImportOptions) ->
     elif held.is_orphan and options.orphans is None:
         return Outcome(thread, "orphan")
     elif held.is_orphan and not held.theirs:
-        await transaction.fetch("set_is_copy", thread.key, False)
+        await transaction.fetch("set_is_copy", thread_key=thread.key, is_copy=False)
         await records.forget(transaction, thread)
         return Outcome(thread, "kept")
     elif held.ours and reminders.asks(for_us, "delete"):
@@ -309,7 +316,7 @@ async def _export(
     # The target can be any database, so times alone do not show that its thread is the same.
     is_sure = fate is Fate.REMOVED and (found.own is None or found.own.is_of(held.theirs))
     if is_sure:
-        await official.fetch("official_delete", thread.id)
+        await official.fetch("official_delete", thread_id=thread.id)
         held = await inventory.take(locked, official)
     elif fate is not Fate.LIVES:
         raise TransferError("It was deleted here, and has changed there. Delete it there.")

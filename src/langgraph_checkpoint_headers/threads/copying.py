@@ -79,21 +79,31 @@ async def _fill(duplicate: Locked, original: Locked, new: Labels, removed: list[
         changes = {key: value for key, value in new.items() if key in own}
         return replace(header, body=headers.edit_metadata(header.body, changes, removed))
 
-    place = duplicate.thread.key, duplicate.row["partition_key"]
-    await original.fetch("copy_blobs", *place)
-    await original.fetch("copy_headers", *place, as_json(new), searchable(removed))
-    await original.fetch("copy_transcripts", *place)
-    await original.fetch("copy_writes", *place, DELETED_RUN)
-    labelled = await original.fetch("headers_with_keys", searchable([*new, *removed]))
+    place = {
+        "new_thread_key": duplicate.thread.key,
+        "new_partition_key": duplicate.row["partition_key"],
+    }
+    await original.fetch("copy_blobs", **place)
+    await original.fetch(
+        "copy_headers", **place, new_metadata=as_json(new), removed_keys=searchable(removed)
+    )
+    await original.fetch("copy_transcripts", **place)
+    await original.fetch("copy_writes", **place, deleted_run=DELETED_RUN)
+    labelled = await original.fetch("headers_with_keys", keys=searchable([*new, *removed]))
     for some in batches(labelled, _HEADERS_PER_PAGE):
         found = await rewrite.headers_of(duplicate, {r["stamp"]: r["ns_key"] for r in some})
         await rewrite.replace_headers(duplicate, map(relabel, found))
-    inherited = (original.row[name] for name in ("seq", "metadata", "trimmed_channels"))
-    await duplicate.transaction.fetch("inherit_thread", duplicate.thread.key, *inherited)
+    await duplicate.transaction.fetch(
+        "inherit_thread",
+        thread_key=duplicate.thread.key,
+        seq=original.row["seq"],
+        metadata=original.row["metadata"],
+        trimmed_channels=original.row["trimmed_channels"],
+    )
     await duplicate.refresh(ends_runs=True, last_chain=original.chains_taken)
 
 
 async def _label(duplicate: Locked, labels: Labels, new: Labels, removed: list[str]) -> None:
     renamed = {"thread_id": duplicate.thread.id} if "thread_id" in labels else {}
     kept = {key: value for key, value in (labels | renamed | new).items() if key not in removed}
-    await duplicate.fetch("set_metadata_of_thread", as_json(kept))
+    await duplicate.fetch("set_metadata_of_thread", metadata=as_json(kept))

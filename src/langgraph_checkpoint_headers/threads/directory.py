@@ -64,21 +64,22 @@ class Selection(Struct, frozen=True):
     exclude: Mapping[str, Any] | None = None
     idle_for: timedelta | None = None
 
-    async def arguments(self, scope: Scope) -> tuple[Any, ...]:
-        """The first five of each statement that selects threads."""
+    async def arguments(self, scope: Scope) -> tuple[dict[str, Any], datetime | None]:
+        """What each statement that selects threads takes, and since when they must be idle."""
         status, exclude = self.status, self.exclude
         if status is not None and status not in STATUSES:
             raise InvalidInputError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
         if exclude is not None and not isinstance(exclude, Mapping):
             raise InputTypeError('exclude must be a dict, such as {"archived": True}.')
         check_duration("idle_for", self.idle_for)
-        return (
-            scope.tenant,
-            [status] if status else STATUSES,
-            metadata.filter_json(self.filter),
-            [metadata.filter_json({key: exclude[key]}) for key in exclude] if exclude else None,
-            await scope.database.time_ago(self.idle_for),
-        )
+        excluded = [metadata.filter_json({key: value}) for key, value in (exclude or {}).items()]
+        conditions = {
+            "tenant": scope.tenant,
+            "statuses": [status] if status else STATUSES,
+            "filter": metadata.filter_json(self.filter),
+            "excluded": excluded or None,
+        }
+        return conditions, await scope.database.time_ago(self.idle_for)
 
 
 async def list_threads(
@@ -86,7 +87,7 @@ async def list_threads(
 ) -> AsyncIterator[ThreadSummary]:
     left = check_limit(limit)
     before: tuple[datetime | None, str | None] = _parse_cursor(after) if after else (None, None)
-    *conditions, idle_since = await selection.arguments(scope)
+    conditions, idle_since = await selection.arguments(scope)
     if idle_since is not None and (before[0] is None or idle_since < before[0]):
         before = idle_since, FIRST_KEY
     window = int(min(left, _THREADS_PER_PAGE)) * 2
@@ -94,11 +95,17 @@ async def list_threads(
     async def read_page(size: int, transaction: Transaction) -> list[ThreadSummary]:
         nonlocal window
         minute = before[0] and (before[0] - _EPOCH) // timedelta(minutes=1)
-        arguments = *conditions, *before, minute, size
+        arguments = {
+            **conditions,
+            "after_time": before[0],
+            "after_key": before[1],
+            "after_minute": minute,
+            "limit": size,
+        }
         if selection.filter:
             page, window = await _filtered_page(transaction, arguments, window)
         else:
-            page = await transaction.fetch("list_recent_threads", *arguments, size)
+            page = await transaction.fetch("list_recent_threads", **arguments, window=size)
         return await _summaries(scope, transaction, page, with_interrupts)
 
     while left > 0:
@@ -112,40 +119,49 @@ async def list_threads(
 
 
 async def _filtered_page(
-    session: Queryable, arguments: tuple[Any, ...], window: int
+    session: Queryable, arguments: dict[str, Any], window: int
 ) -> tuple[list[Row], int]:
-    """A page of `arguments[-1]` threads, and the size of the window that found it.
+    """A page of threads, and the size of the window that found it.
 
     What matches many threads is found soonest among the most recent, and what matches few through
     the index of metadata. The planner cannot choose: it does not know that a user with many
     threads went quiet long ago. So both ways are tried in turn, each time on more rows.
     """
     while True:
-        page = await session.fetch("list_recent_threads", *arguments, window)
-        if len(page) == arguments[-1]:
+        page = await session.fetch("list_recent_threads", **arguments, window=window)
+        if len(page) == arguments["limit"]:
             return page, window
         window *= _WINDOW_GROWTH
-        page = await session.fetch("list_matching_threads", *arguments, window)
+        page = await session.fetch("list_matching_threads", **arguments, window=window)
         if not page or page[0]["seen"] < window:
             return page, window // _WINDOW_GROWTH
 
 
 async def scan_threads(scope: Scope, selection: Selection) -> AsyncIterator[list[ThreadSummary]]:
     """In an order that activity does not change, so that a long job misses no thread."""
-    fetch = partial(scope.database.fetch_patiently, "selected_threads_by_key")
-    conditions, after = await selection.arguments(scope), FIRST_KEY
-    while page := await fetch(*conditions, after, _THREADS_PER_PAGE):
+    conditions, idle_since = await selection.arguments(scope)
+    after = FIRST_KEY
+    while page := await scope.database.fetch_patiently(
+        "selected_threads_by_key",
+        **conditions,
+        idle_since=idle_since,
+        after=after,
+        limit=_THREADS_PER_PAGE,
+    ):
         yield await _summaries(scope, scope.database, page)
         after = page[-1]["thread_key"]
 
 
 async def count_threads(scope: Scope, selection: Selection) -> int:
-    conditions = await selection.arguments(scope)
-    return int((await scope.database.fetch_patiently("count_selected_threads", *conditions))[0][0])
+    conditions, idle_since = await selection.arguments(scope)
+    [[count]] = await scope.database.fetch_patiently(
+        "count_selected_threads", **conditions, idle_since=idle_since
+    )
+    return int(count)
 
 
 async def get_thread(scope: Scope, thread: Thread, with_interrupts: bool) -> ThreadSummary | None:
-    found = await scope.database.fetch("get_thread", thread.key)
+    found = await scope.database.fetch("get_thread", thread_key=thread.key)
     return (await _summaries(scope, scope.database, found, with_interrupts))[0] if found else None
 
 
@@ -160,16 +176,22 @@ async def update_thread(
     if pinned is not None and not isinstance(pinned, bool):
         raise InputTypeError(f"pinned must be True, False or None, not {pinned!r}.")
     new, removed = split_metadata(given)
-    changes = as_json(metadata.searchable(new)), metadata.searchable(removed), pinned
+    changes: dict[str, Any] = {
+        "new_metadata": as_json(metadata.searchable(new)),
+        "removed_keys": metadata.searchable(removed),
+        "pinned": pinned,
+    }
 
     async def create_and_update(transaction: Transaction) -> list[Row]:
         await lock_or_create(scope, transaction, thread)
-        [[now]] = await transaction.fetch("time_ago", timedelta(0))
+        [[now]] = await transaction.fetch("time_ago", duration=timedelta(0))
         minute = (now - _EPOCH) // timedelta(minutes=1)
-        await transaction.fetch("make_listed", thread.key, -random_token(), now, minute)
-        return await transaction.fetch("update_thread", thread.key, *changes)
+        await transaction.fetch(
+            "make_listed", thread_key=thread.key, token=-random_token(), now=now, minute=minute
+        )
+        return await transaction.fetch("update_thread", thread_key=thread.key, **changes)
 
-    found = await scope.database.fetch("update_thread", thread.key, *changes)
+    found = await scope.database.fetch("update_thread", thread_key=thread.key, **changes)
     if create and not found:
         thread.check_writable()
         found = await scope.database.transact(create_and_update)
@@ -220,11 +242,13 @@ async def list_tenants(scope: Scope) -> AsyncIterator[str]:
     """The names of the tenants with a thread or a memory, in order. A tenant sees itself."""
     database = scope.database
     if scope.tenant != NO_TENANT:
-        for [name] in await database.fetch("find_tenant", scope.tenant):
+        for [name] in await database.fetch("find_tenant", tenant=scope.tenant):
             yield name
         return
     name = NO_TENANT
-    while page := await database.fetch_patiently("tenants_after", name, _THREADS_PER_PAGE):
+    while page := await database.fetch_patiently(
+        "tenants_after", after=name, limit=_THREADS_PER_PAGE
+    ):
         for [name] in page:
             yield name
 
@@ -232,7 +256,7 @@ async def list_tenants(scope: Scope) -> AsyncIterator[str]:
 async def check_tenant_exists(scope: Scope) -> None:
     """A command that found nothing to do for a mistyped tenant would seem to have succeeded."""
     database = scope.database
-    if scope.tenant != NO_TENANT and not await database.fetch("find_tenant", scope.tenant):
+    if scope.tenant != NO_TENANT and not await database.fetch("find_tenant", tenant=scope.tenant):
         raise InvalidInputError(
             f"Tenant {scope.tenant!r} has no threads in schema {database.schema}. "
             "Check the spelling of --tenant."

@@ -40,7 +40,7 @@ async def _waiting(
     asked: dict[Address, list[tuple[int | None, TaskWrites]]] = defaultdict(list)
     requests: dict[str, dict[str, list[object]]] = defaultdict(lambda: {"places": []})
     blobs: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
-    rows = await session.fetch("waiting_questions", [*by_key])
+    rows = await session.fetch("waiting_questions", thread_keys=[*by_key])
     for key, head_id, group_id, data, blob_info, blob in rows:
         address = Address(by_key[key.hex], "", ROOT_KEY, head_id)
         with Reading(address, _PART):
@@ -55,7 +55,7 @@ async def _waiting(
             requests[key.hex]["places"] += [(group_id, *link.place) for link in task.links]
 
     if requests:
-        for key, info, data in await session.fetch("blobs_of_threads", as_json(requests)):
+        for key, info, data in await session.fetch("blobs_of_threads", requests=as_json(requests)):
             blobs[key].append((info, data))
 
     found = {}

@@ -73,8 +73,10 @@ class Locked(Struct, frozen=True):
         """As it was when the thread was locked."""
         return decode_thread(self.row["info"]).chains_taken
 
-    async def fetch(self, name: str, *args: object) -> list[Row]:
-        return await self.transaction.fetch(name, self.thread.key, self.row["partition_key"], *args)
+    async def fetch(self, name: str, /, **arguments: object) -> list[Row]:
+        return await self.transaction.fetch(
+            name, thread_key=self.thread.key, partition_key=self.row["partition_key"], **arguments
+        )
 
     async def write(self, calls: Sequence[AnyCall], cache: Cache | None = None) -> None:
         """Store calls that no run has made, so nothing refuses them.
@@ -93,7 +95,9 @@ class Locked(Struct, frozen=True):
         last_chain: int | None = None,
     ) -> None:
         """Call this after changing its rows. `refresh_thread.sql` explains the arguments."""
-        await self.fetch("refresh_thread", ends_runs, trimmed, last_chain)
+        await self.fetch(
+            "refresh_thread", ends_runs=ends_runs, trimmed=trimmed, last_chain=last_chain
+        )
 
     async def usage(self) -> Row:
         return (await self.fetch("thread_usage"))[0]
@@ -102,19 +106,21 @@ class Locked(Struct, frozen=True):
 class Rehearsal(Locked, frozen=True):
     """A thread in a dry run. It is not locked, and its reads do not show what was "written"."""
 
-    async def fetch(self, name: str, *args: object) -> list[Row]:
+    async def fetch(self, name: str, /, **arguments: object) -> list[Row]:
         instead = _FORESEEN.get(name, name)
-        return await super().fetch(instead, *args) if instead else []
+        return await super().fetch(instead, **arguments) if instead else []
 
 
 async def exists(scope: Scope, thread: Thread) -> bool:
-    return bool(await scope.database.fetch("thread_facts", thread.key))
+    return bool(await scope.database.fetch("thread_facts", thread_key=thread.key))
 
 
 async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked | None:
     """None if it does not exist. A read-only transaction gets a `Rehearsal`."""
     is_dry = transaction.is_read_only
-    found = await transaction.fetch("look_at_thread" if is_dry else "lock_thread", thread.key)
+    found = await transaction.fetch(
+        "look_at_thread" if is_dry else "lock_thread", thread_key=thread.key
+    )
     return (
         (Rehearsal if is_dry else Locked)(scope, transaction, thread, found[0]) if found else None
     )
@@ -122,7 +128,9 @@ async def lock(scope: Scope, transaction: Transaction, thread: Thread) -> Locked
 
 async def lock_or_create(scope: Scope, transaction: Transaction, thread: Thread) -> Locked:
     """Lock a thread, creating it if need be. Its `seq` is 0 while it holds nothing."""
-    [row] = await transaction.fetch("lock_or_create_thread", thread.key, thread.tenant, thread.id)
+    [row] = await transaction.fetch(
+        "lock_or_create_thread", thread_key=thread.key, tenant=thread.tenant, thread_id=thread.id
+    )
     return Locked(scope, transaction, thread, row)
 
 
@@ -137,9 +145,15 @@ async def drop_if_empty(locked: Locked, usage: Row) -> None:
     if usage["bytes"] or not (locked.row["seq"] or locked.row["is_new"]):
         return
     transaction, key = locked.transaction, locked.thread.key
-    if claims := await transaction.fetch("claim_on_thread", key):
+    if claims := await transaction.fetch("claim_on_thread", thread_key=key):
         await empty(locked)  # The holder may go on, as when it undoes a first turn to try again.
-        await transaction.fetch("hand_claim_back", key, *claims[0])
+        await transaction.fetch(
+            "hand_claim_back",
+            thread_key=key,
+            claim=claims[0]["claim"],
+            claimed_until=claims[0]["claimed_until"],
+            claim_attempt=claims[0]["claim_attempt"],
+        )
     else:
         await delete_keys(transaction, [key])
 
@@ -149,17 +163,26 @@ async def scan(
 ) -> AsyncIterator[list[Row]]:
     """Page through a tenant's threads, or with None everyone's."""
 
-    async def look(name: str, *args: object) -> list[Row]:
-        return await within_timeout(_KEYS_PER_PAGE, partial(database.fetch_patiently, name, *args))
+    async def look(name: str, **arguments: object) -> list[Row]:
+        return await within_timeout(
+            _KEYS_PER_PAGE, lambda limit: database.fetch_patiently(name, limit=limit, **arguments)
+        )
 
     if idle_since is None:
         after = FIRST_KEY
-        while page := await look("scan_threads", after, tenant):
+        while page := await look("scan_threads", after=after, tenant=tenant):
             yield page
             after = page[-1]["thread_key"]
         return
     place: Sequence[object] = tenant or NO_TENANT, "", 0
-    while page := await look("idle_threads", tenant, idle_since, *place):
+    while page := await look(
+        "idle_threads",
+        tenant=tenant,
+        idle_since=idle_since,
+        after_tenant=place[0],
+        after_status=place[1],
+        after_minute=place[2],
+    ):
         if idle := [row for row in page if row["is_idle"]]:
             yield idle
         place = page[-1][-3:]
@@ -167,7 +190,11 @@ async def scan(
 
 async def count(database: Database, tenant: str | None, idle_since: datetime | None = None) -> int:
     """How many threads `scan` would give."""
-    return int((await database.fetch_patiently("count_threads", tenant, idle_since))[0][0])
+    return int(
+        (await database.fetch_patiently("count_threads", tenant=tenant, idle_since=idle_since))[0][
+            0
+        ]
+    )
 
 
 def of_row(row: Row) -> Thread:
@@ -218,7 +245,9 @@ async def delete_keys(
     gone = {}
     # In key order, so that two deletes cannot wait for each other.
     for some in batches(sorted(keys), per_statement):
-        for key, counts in await session.fetch("delete_threads", some, idle_since, statuses):
+        for key, counts in await session.fetch(
+            "delete_threads", thread_keys=some, idle_since=idle_since, statuses=statuses
+        ):
             if counts is not None:
                 gone[key] = msgspec.json.decode(counts, type=Removed)
     return gone

@@ -106,10 +106,10 @@ class _Redaction:
             if (masked := self._of_json(text)) != text
         }
         if changed:
-            await locked.fetch("set_metadata_of_headers", as_json(changed))
+            await locked.fetch("set_metadata_of_headers", changes=as_json(changed))
             self.places += len(changed.keys() - self._counted)
         if (text := locked.row["metadata"]) and (masked := self._of_json(text)) != text:
-            await locked.fetch("set_metadata_of_thread", masked)
+            await locked.fetch("set_metadata_of_thread", metadata=masked)
             self.places += 1
 
     def _of_value(self, channel: str, value: Value) -> Value:

@@ -45,7 +45,7 @@ async def move_all(locked: Locked, moving: rewrite.Regrouping) -> None:
     """Store every checkpoint and pending write again, and delete the blobs that held them."""
     writes = [row async for row in rewrite.linked_writes_of(locked)]
     await moving.move(await rewrite.headers_of(locked), writes)
-    await locked.fetch("delete_other_groups", as_texts([moving.group_id]))
+    await locked.fetch("delete_other_groups", staying_groups=as_texts([moving.group_id]))
 
 
 def _hide_writes(
@@ -69,6 +69,14 @@ async def rewrite_transcripts(
         with Reading(Address(locked.thread, "", ns_key, None), f"transcript {name!r}"):
             described = {
                 seq: payload.add(envelope.seal(change(envelope.unseal(data, cipher)), cipher))
-                for seq, data in await locked.fetch("read_entries", ns_key, name)
+                for seq, data in await locked.fetch(
+                    "read_entries", ns_key=ns_key, transcript_id=name
+                )
             }
-        await locked.fetch("replace_entries", ns_key, name, as_json(described), payload.joined())
+        await locked.fetch(
+            "replace_entries",
+            ns_key=ns_key,
+            transcript_id=name,
+            changes=as_json(described),
+            payload=payload.joined(),
+        )

@@ -4,6 +4,7 @@ Rows are copied as they are, so this needs neither the key nor the application's
 """
 
 from datetime import timedelta
+from typing import Any
 
 from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import Thread
@@ -45,33 +46,36 @@ async def restore(scope: Scope, backup: Database, thread: Thread) -> int:
 
 
 async def _row_in(backup: Database, thread: Thread) -> Row:
-    for row in await backup.fetch("whole_thread_row", thread.key):
+    for row in await backup.fetch("whole_thread_row", thread_key=thread.key):
         if row["seq"]:
             return row
     raise CheckpointRemovedError("The backup has no such thread. Is it in a --tenant?")
 
 
 async def _copy_rows(locked: Locked, backup: Database, partition_key: int) -> int:
-    there, here = (locked.thread.key, partition_key), locked.row["partition_key"]
-    index = await backup.fetch("rows_to_move", *there)
+    there: dict[str, Any] = {"thread_key": locked.thread.key, "partition_key": partition_key}
+    here = locked.row["partition_key"]
+    index = await backup.fetch("rows_to_move", **there)
     checkpoints = 0
     for table in tables.PARTITIONED:
         own = (row for row in index if row["table_name"] == table)
         for page in pages(own, lambda row: row["size"], _ROWS_PER_PAGE):
-            rows = await backup.fetch(f"whole_{table}", *there, [row["ctid"] for row in page])
+            rows = await backup.fetch(
+                f"whole_{table}", **there, ctids=[row["ctid"] for row in page]
+            )
             if len(rows) != len(page):
                 raise CheckpointRemovedError("It moved in the backup meanwhile. Run this again.")
             moved = [dict(row) | {"partition_key": here} for row in rows]
-            await locked.transaction.fetch(f"restore_{table}", moved)
+            await locked.transaction.fetch(f"restore_{table}", rows=moved)
             checkpoints += sum(table == "headers" and row["serves"] is None for row in rows)
     return checkpoints
 
 
 async def _copy_thread_row(locked: Locked, saved: Row) -> None:
-    [empty] = await locked.transaction.fetch("drop_empty_thread_row", locked.thread.key)
-    [[now]] = await locked.transaction.fetch("time_ago", timedelta())
+    [empty] = await locked.transaction.fetch("drop_empty_thread_row", thread_key=locked.thread.key)
+    [[now]] = await locked.transaction.fetch("time_ago", duration=timedelta())
     row = dict(saved) | {name: empty[name] for name in _OF_TODAY}
     # It counts as active, or a thread that had expired would expire again at once.
     row |= {"updated_at": now, "active_minute": int(now.timestamp() // 60), "is_copy": False}
-    await locked.transaction.fetch("restore_threads", [row])
+    await locked.transaction.fetch("restore_threads", rows=[row])
     await locked.refresh(ends_runs=True)

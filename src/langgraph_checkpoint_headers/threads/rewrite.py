@@ -51,8 +51,11 @@ def joined(keys: Iterable[CheckpointKey]) -> list[str]:
 
 async def headers_of(locked: Locked, wanted: Mapping[int, int] | None = None) -> list[Header]:
     """By namespace and id: all, or those whose stamps `wanted` maps to their namespace keys."""
-    named = (None, None) if wanted is None else (as_texts(wanted), as_texts(wanted.values()))
-    return ReadReply(locked.thread, await locked.fetch("read_headers", *named), None).headers
+    stamps, ns_keys = (
+        (None, None) if wanted is None else (as_texts(wanted), as_texts(wanted.values()))
+    )
+    found = await locked.fetch("read_headers", stamps=stamps, ns_keys=ns_keys)
+    return ReadReply(locked.thread, found, None).headers
 
 
 async def linked_writes_of(
@@ -64,12 +67,15 @@ async def linked_writes_of(
     """The rows of these checkpoints, or all, in the order of storing. Large slots are links."""
     if checkpoints is not None and not checkpoints:
         return
-    wanted = checkpoints and joined(checkpoints), channel_mask, groups and as_texts(groups)
-    for page in pages(
-        await locked.fetch("index_writes", *wanted), lambda r: r["size"], _ROWS_PER_PAGE
-    ):
+    index = await locked.fetch(
+        "index_writes",
+        checkpoints=checkpoints and joined(checkpoints),
+        channel_mask=channel_mask,
+        group_ids=groups and as_texts(groups),
+    )
+    for page in pages(index, lambda row: row["size"], _ROWS_PER_PAGE):
         keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
-        for row, [data] in zip(page, await locked.fetch("read_calls", keys), strict=True):
+        for row, [data] in zip(page, await locked.fetch("read_calls", wanted=keys), strict=True):
             ns_key, checkpoint_id, stamp, run_key, group_id, size = row
             with Reading(Address(locked.thread, "", ns_key, checkpoint_id), "the pending writes"):
                 writes = pending_writes.unseal(data, locked.scope.codec.cipher)
@@ -129,7 +135,9 @@ async def replace_writes(locked: Locked, changed: Iterable[StoredWrites]) -> int
             }
             freed += row.size - (size if task.slots else 0)
         near = _near([row.key for row in page])
-        await locked.fetch("replace_writes", as_json(described), payload.joined(), *near)
+        await locked.fetch(
+            "replace_writes", changes=as_json(described), payload=payload.joined(), **near
+        )
     return freed
 
 
@@ -152,15 +160,15 @@ async def replace_headers(locked: Locked, changed: Iterable[Header]) -> int:
             }
         near = _near([(header.ns_key, header.id) for header in page])
         [[old_bytes]] = await locked.fetch(
-            "replace_headers", as_json(described), payload.joined(), *near
+            "replace_headers", changes=as_json(described), payload=payload.joined(), **near
         )
         freed += old_bytes - payload.size
     return freed
 
 
-def _near(keys: list[CheckpointKey]) -> tuple[list[str], list[str]]:
+def _near(keys: list[CheckpointKey]) -> dict[str, list[str]]:
     """The arguments of `near_given`."""
-    return as_texts({ns_key for ns_key, _ in keys}), [checkpoint_id for _, checkpoint_id in keys]
+    return {"ns_keys": as_texts(key[0] for key in keys), "checkpoint_ids": [key[1] for key in keys]}
 
 
 class Regrouping:
@@ -242,7 +250,9 @@ class Regrouping:
         payload = Payload()
         blobs = await in_thread_if_heavy(self._planner.bytes_to_pack, self._planner.pack)
         if described := [BlobRow.of(blob, payload) for blob in blobs]:
-            await self._locked.fetch("insert_blobs", as_json(described), payload.joined())
+            await self._locked.fetch(
+                "insert_blobs", blobs=as_json(described), payload=payload.joined()
+            )
         moved = [
             replace(
                 header, group_id=self.group_id, manifest={n: h.link for n, h in channels.items()}

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from .. import conventions, telemetry
 from ..caching.cache import Cache, Known
@@ -129,7 +129,7 @@ class Writer:
         )
         allowance = len(arguments.payload) / _SLOWEST_BYTES_PER_SECOND
         try:
-            [[text]] = await self._database.fetch("write", *astuple(arguments), allowance=allowance)
+            [[text]] = await self._database.fetch("write", **asdict(arguments), allowance=allowance)
         except DatabaseError as error:
             if driver_errors.is_collision(error):  # A second put of a subgraph's checkpoint.
                 return None
@@ -185,7 +185,7 @@ class Writer:
         arguments.replaced = (
             as_json([each.stamp for each in replaced.values()]) if replaced else None
         )
-        [[text]] = await transaction.fetch("write", *astuple(arguments))
+        [[text]] = await transaction.fetch("write", **asdict(arguments))
         reply = _decode_reply(text)
         if reply.broken_rule:
             raise _transcript_error(reply.broken_rule, calls[-1].address)
@@ -216,8 +216,22 @@ async def _take_back(transaction: Transaction, home: tuple[str, int], left: Run,
     assert run.start is not None
     ids = [each for each in left.family if isinstance(each, str) and each > run.loaded_head]
     stamps = as_texts(each for each in left.family if isinstance(each, int))
-    await transaction.fetch("take_back", *home, ids, stamps, run.start.seq)
-    await transaction.fetch("refresh_thread", *home, False, None, None)
+    await transaction.fetch(
+        "take_back",
+        thread_key=home[0],
+        partition_key=home[1],
+        checkpoint_ids=ids,
+        stamps=stamps,
+        after_seq=run.start.seq,
+    )
+    await transaction.fetch(
+        "refresh_thread",
+        thread_key=home[0],
+        partition_key=home[1],
+        ends_runs=False,
+        trimmed=None,
+        last_chain=None,
+    )
 
 
 def _is_routine(around: Around, row: ThreadRow) -> bool:
@@ -244,7 +258,7 @@ async def _lock_and_survey(
     """Return the thread's key and partition, and what it holds."""
     thread, run = calls[0].address.thread, calls[0].run
     [locked] = await transaction.fetch(
-        "lock_or_create_thread", thread.key, thread.tenant, thread.id
+        "lock_or_create_thread", thread_key=thread.key, tenant=thread.tenant, thread_id=thread.id
     )
     home = thread.key, locked["partition_key"]
     survey = Survey(read_reply.decode_thread(locked["info"]), {}, defaultdict(list))
@@ -259,9 +273,10 @@ async def _lock_and_survey(
             wanted[call.after] = None
         for namespace in conventions.enclosing(call.address.namespace):
             wanted[namespace_key(namespace), None] = None
-    for ns_key, checkpoint_id, info, body, *stored in await transaction.fetch(
-        "survey", *home, as_json([*wanted])
-    ):
+    found_rows = await transaction.fetch(
+        "survey", thread_key=home[0], partition_key=home[1], wanted=as_json([*wanted])
+    )
+    for ns_key, checkpoint_id, info, body, *stored in found_rows:
         key: CheckpointKey = ns_key, checkpoint_id
         if info is None:
             survey.writes[key].append(StoredCall(*stored))

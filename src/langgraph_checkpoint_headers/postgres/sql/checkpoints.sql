@@ -2,31 +2,33 @@
 SELECT {schema}.write({write_arguments}, saver => {revision}, of_schema => {schema_name})
 
 -- name: read
-SELECT * FROM {schema}.read($1, $2, $3, $4, $5::text::jsonb, {saver})
+SELECT * FROM {schema}.read($thread_key, $reader, $ns_key, $checkpoint_id, $request::text::jsonb,
+                            {saver})
 
 -- name: header_info
 {header_fields}, 0, created_at
 
 -- name: list_all_headers
--- $5 to $7 say where the last page ended.
+-- The arguments that begin with `after` say where the last page ended.
 SELECT t.thread_id, json_build_array({header_fields}, 0, h.created_at)::text, h.body
 FROM {schema}.headers h JOIN {schema}.threads t USING (thread_key, partition_key)
-WHERE t.tenant = $9 AND h.serves IS NULL
-  AND ($1::bigint IS NULL OR h.ns_key = $1)
-  AND ($2::text IS NULL OR h.checkpoint_id = $2)
-  AND ($3::text IS NULL OR h.checkpoint_id < $3)
-  AND ($4::text IS NULL OR h.metadata @> $4::text::jsonb)
-  AND ($5::text IS NULL OR (h.checkpoint_id, h.ns_key, h.thread_key) < ($5, $6::bigint, $7::uuid))
+WHERE t.tenant = $tenant AND h.serves IS NULL
+  AND ($ns_key::bigint IS NULL OR h.ns_key = $ns_key)
+  AND ($checkpoint_id::text IS NULL OR h.checkpoint_id = $checkpoint_id)
+  AND ($before::text IS NULL OR h.checkpoint_id < $before)
+  AND ($filter::text IS NULL OR h.metadata @> $filter::text::jsonb)
+  AND ($after_id::text IS NULL OR (h.checkpoint_id, h.ns_key, h.thread_key) < ($after_id,
+      $after_ns_key::bigint, $after_thread_key::uuid))
 ORDER BY h.checkpoint_id DESC, h.ns_key DESC, h.thread_key DESC
-LIMIT $8
+LIMIT $limit
 
 -- name: blob_row
 given (group_id bigint, chain integer, bases integer[], start integer, size integer)
 
 -- name: survey
--- For each namespace key and id in $3, the header and the rows of pending writes without their
+-- For each namespace key and id in $wanted, the header and the rows of pending writes without their
 -- bytes. An id of null asks for the header of the namespace's latest checkpoint.
-SELECT found.* FROM jsonb_array_elements($3::text::jsonb) wanted, LATERAL (
+SELECT found.* FROM jsonb_array_elements($wanted::text::jsonb) wanted, LATERAL (
     SELECT ns_key, checkpoint_id, json_build_array({header_info})::text, body,
            NULL::bigint, NULL::bigint, NULL::smallint, NULL::bigint
     FROM {schema}.headers
@@ -42,9 +44,11 @@ SELECT found.* FROM jsonb_array_elements($3::text::jsonb) wanted, LATERAL (
 ) found
 
 -- name: take_back
--- Removes the root checkpoints $3, and the root's pending writes $4 that came after call number $5.
+-- Removes the root checkpoints $checkpoint_ids, and the root's pending writes $stamps that came
+-- after call number $after_seq.
 WITH gone AS (
-    DELETE FROM {schema}.headers WHERE {of_thread} AND ns_key = 0 AND checkpoint_id = ANY ($3::text[])
+    DELETE FROM {schema}.headers
+    WHERE {of_thread} AND ns_key = 0 AND checkpoint_id = ANY ($checkpoint_ids::text[])
 )
 DELETE FROM {schema}.writes
-WHERE {of_thread} AND ns_key = 0 AND call_id = ANY ($4::text[]::bigint[]) AND seq > $5
+WHERE {of_thread} AND ns_key = 0 AND call_id = ANY ($stamps::text[]::bigint[]) AND seq > $after_seq

@@ -5,7 +5,7 @@ SELECT FROM pg_catalog.pg_extension WHERE extname = 'citus'
 SELECT relname::text
 FROM pg_catalog.pg_dist_partition JOIN pg_catalog.pg_class c ON c.oid = logicalrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-WHERE n.nspname = $1::text AND relname = 'threads' AND partmethod = 'h'
+WHERE n.nspname = $schema::text AND relname = 'threads' AND partmethod = 'h'
 
 -- The rest run with the schema as the search path, as those of `installing.sql` do.
 
@@ -35,7 +35,7 @@ BEGIN
     FOR listed_table IN
         SELECT to_regclass(name) AS relation, key,
                first_value(name) OVER (PARTITION BY key ORDER BY place) AS first_of_its_kind, name
-        FROM unnest(<data_tables> || <settings_tables>, <distribution_columns>)
+        FROM unnest({data_tables} || {settings_tables}, {distribution_columns})
              WITH ORDINALITY listed (name, key, place)
         ORDER BY place
     LOOP
@@ -59,7 +59,8 @@ DECLARE
     ours record;
 BEGIN
     FOR ours IN {our_functions} LOOP
-        IF ours.name = ANY (<delegated>) THEN
+        -- A call of these runs whole on the node that has its thread.
+        IF ours.name IN ('read', 'write') THEN
             PERFORM create_distributed_function(ours.signature, '$1', colocate_with => 'threads');
         ELSE
             PERFORM create_distributed_function(ours.signature);

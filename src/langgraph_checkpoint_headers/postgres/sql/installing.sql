@@ -1,11 +1,10 @@
--- These run with the schema as the search path, so none has to quote its name. `functions.filled`
--- puts a list or a value in place of each <word>.
+-- These run with the schema as the search path, so none has to quote its name.
 
 -- name: refuse_pasted_script
 DO $$ BEGIN
     IF EXISTS (SELECT FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON c.oid = relation
                WHERE pid = pg_backend_pid() AND relname = 'alembic_version') THEN
-        RAISE 'This script would commit Alembic''s transaction. <pointer>' USING ERRCODE = 'LG001';
+        RAISE 'This script would commit Alembic''s transaction. {pointer}' USING ERRCODE = 'LG001';
     END IF;
 END $$
 
@@ -74,9 +73,9 @@ DO $$
 DECLARE
     actual text := coalesce((SELECT version_num FROM checkpoint_headers_version), 'base');
 BEGIN
-    IF actual <> <start> THEN
+    IF actual <> {start} THEN
         RAISE 'The schema is at revision %, and this script starts from %. Write it again with %.',
-            actual, <start>, format('--from %s, or start="%1$s"', actual) USING ERRCODE = 'LG001';
+            actual, {start}, format('--from %s, or start="%1$s"', actual) USING ERRCODE = 'LG001';
     END IF;
     IF actual <> 'base' AND current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'A migration at % would miss what savers have just stored. Run it at READ COMMITTED.',
@@ -87,7 +86,7 @@ END $$
 -- name: discard_data
 DO $$ BEGIN
     LOCK settings;
-    EXECUTE (SELECT 'TRUNCATE ' || string_agg(name, ', ') FROM unnest(<data_tables>) name
+    EXECUTE (SELECT 'TRUNCATE ' || string_agg(name, ', ') FROM unnest({data_tables}) name
              WHERE to_regclass(name) IS NOT NULL);
 END $$
 
@@ -95,10 +94,14 @@ END $$
 CREATE OR REPLACE FUNCTION partition_functions()
 RETURNS TABLE (name text, definition text)
 LANGUAGE sql IMMUTABLE
-AS $rows$ VALUES <rows> $rows$
+AS $rows$ VALUES {rows} $rows$
 
 -- name: record_installation
-UPDATE settings SET installed_in = current_schema(), revision = <revision>
+UPDATE settings SET installed_in = current_schema(), revision = {new_revision}
+
+-- name: names_with_copies
+SELECT unnest({shared}) UNION ALL SELECT original || '_' || key
+FROM unnest({per_partition}) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key
 
 -- name: our_functions
 -- By name, since the schema may hold an application's functions too.
@@ -106,8 +109,7 @@ SELECT p.oid::regprocedure AS signature, proname::text AS name, prosecdef AS run
        proowner::regrole AS owner, p.ctid AS row_version
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
 WHERE nspname = current_schema() AND proname IN (
-    SELECT unnest(<shared>) UNION ALL SELECT original || '_' || key
-    FROM unnest(<per_partition>) original, unnest(ARRAY(SELECT partition_key FROM partitions)) key)
+    {function_names})
 
 -- name: retire_function
 -- A call that has already looked the function up would fail if it were dropped now. Under another
@@ -140,8 +142,8 @@ BEGIN
     {hand_over_functions};
     -- Under a name that is new in this revision, a function that exists is the application's.
     earlier_versions := ARRAY(SELECT row_version FROM ({our_functions}) ours
-                              WHERE regexp_replace(name, '_[0-9]+$', '') = ANY (<old_names>));
-    FOR successor IN SELECT * FROM (VALUES <rows>) texts (name, definition) LOOP
+                              WHERE regexp_replace(name, '_[0-9]+$', '') = ANY ({old_names}));
+    FOR successor IN SELECT * FROM (VALUES {rows}) texts (name, definition) LOOP
         BEGIN
             EXECUTE successor.definition;
         EXCEPTION WHEN invalid_function_definition THEN

@@ -27,12 +27,12 @@ ORDER BY updated_at LIMIT 1
 SELECT count(*) FROM {schema}.memories
 
 -- name: our_tables
--- The tables $2 and their partitions. A partition's name ends in its key.
+-- The tables $tables and their partitions. A partition's name ends in its key.
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_catalog.pg_inherits ON inhrelid = c.oid
 LEFT JOIN pg_catalog.pg_class parent ON parent.oid = inhparent
-WHERE n.nspname = $1::text AND c.relkind = 'r'
-  AND coalesce(parent.relname, c.relname)::text = ANY ($2::text[])
+WHERE n.nspname = $schema::text AND c.relkind = 'r'
+  AND coalesce(parent.relname, c.relname)::text = ANY ($tables::text[])
 
 -- name: key_of_partition
 substr(c.relname, length(parent.relname) + 2)::bigint
@@ -51,8 +51,9 @@ FROM {schema}.threads JOIN (
     UNION ALL SELECT thread_key, partition_key, octet_length(data) FROM {schema}.transcripts
     UNION ALL SELECT thread_key, partition_key, octet_length(data) FROM {schema}.writes
 ) stored USING (thread_key, partition_key)
-GROUP BY thread_key, tenant, thread_id ORDER BY bytes DESC LIMIT $1
+GROUP BY thread_key, tenant, thread_id ORDER BY bytes DESC LIMIT $limit
 
 -- name: count_threads
 SELECT count(*) FROM {schema}.threads
-WHERE ($1::text IS NULL OR tenant = $1) AND ($2::timestamptz IS NULL OR updated_at < $2)
+WHERE ($tenant::text IS NULL OR tenant = $tenant)
+  AND ($idle_since::timestamptz IS NULL OR updated_at < $idle_since)

@@ -42,10 +42,10 @@ END $$
 
 -- name: require_right_to_create
 DO $$ BEGIN
-    IF NOT has_schema_privilege(<role>, current_schema(), 'CREATE') THEN
+    IF NOT has_schema_privilege({role}, current_schema(), 'CREATE') THEN
         RAISE 'Role % may not create tables and functions in schema %. As the schema''s owner, run: %',
-            <role>, quote_ident(current_schema()),
-            format('GRANT CREATE ON SCHEMA %I TO %s', current_schema(), <role>) USING ERRCODE = 'LG001';
+            {role}, quote_ident(current_schema()),
+            format('GRANT CREATE ON SCHEMA %I TO %s', current_schema(), {role}) USING ERRCODE = 'LG001';
     END IF;
 END $$
 
@@ -121,7 +121,7 @@ DO $$
 DECLARE
     savers text := (SELECT string_agg(role, ', ') FROM ({rights_on_blobs}) given
                     WHERE rights @> ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']);
-    data_tables text := (SELECT string_agg(name, ', ') FROM unnest(<data_tables>) name
+    data_tables text := (SELECT string_agg(name, ', ') FROM unnest({data_tables}) name
                          WHERE to_regclass(name) IS NOT NULL);
     all_tables text := (SELECT string_agg(name::text, ', ') FROM ({listed_tables}) t (name));
     backup_roles text := {backup_roles};
@@ -138,14 +138,14 @@ DECLARE
     child regclass;
 BEGIN
     FOR child IN SELECT inhrelid FROM pg_inherits WHERE inhparent = 'blobs'::regclass LOOP
-        EXECUTE format('GRANT SELECT ON %s TO %I', child, <role>);
+        EXECUTE format('GRANT SELECT ON %s TO %I', child, {role});
     END LOOP;
 END
 
 -- name: check_grant
 -- A GRANT that the granting role may not make succeeds all the same, with a warning.
 DECLARE
-    grantee name := <role>;
+    grantee name := {role};
     lacking record;
 BEGIN
     SELECT * INTO lacking FROM (
@@ -155,12 +155,12 @@ BEGIN
         SELECT needed || ' ON ' || oid::regclass, relowner::regrole
         FROM pg_class, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) needed
         WHERE oid IN ({all_our_tables}) AND NOT has_table_privilege(grantee, oid, needed) AND CASE
-            WHEN needed = 'SELECT' THEN <is_read_only> OR NOT relispartition
-            WHEN relname = ANY (<data_tables>) THEN NOT <is_read_only>
-            WHEN relname = ANY (<settings_tables>) THEN <may_maintain> AND needed <> 'DELETE' END
+            WHEN needed = 'SELECT' THEN {is_read_only} OR NOT relispartition
+            WHEN relname = ANY ({data_tables}) THEN NOT {is_read_only}
+            WHEN relname = ANY ({settings_tables}) THEN {may_maintain} AND needed <> 'DELETE' END
         UNION ALL
         SELECT 'EXECUTE ON FUNCTION ' || signature, owner FROM ({our_functions}) ours
-        WHERE (<may_maintain> OR NOT runs_as_owner)
+        WHERE ({may_maintain} OR NOT runs_as_owner)
           AND NOT has_function_privilege(grantee, signature, 'EXECUTE')
     ) rights (name, owner) LIMIT 1;
     IF FOUND THEN

@@ -24,7 +24,7 @@ SELECT {schema}.check_fit({saver})
 
 -- name: find_table
 SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-WHERE n.nspname = $1::text AND c.relname = $2::text
+WHERE n.nspname = $schema::text AND c.relname = $table::text
 
 -- name: read_revision
 -- Through JSON, since revision 0001 lacks that column.

@@ -3,7 +3,7 @@
 
 -- name: listed_tables
 -- Those that exist at this revision, in the order in which savers lock them.
-SELECT to_regclass(name) FROM unnest(<tables>) WITH ORDINALITY listed (name, place)
+SELECT to_regclass(name) FROM unnest({tables}) WITH ORDINALITY listed (name, place)
 WHERE to_regclass(name) IS NOT NULL ORDER BY place
 
 -- name: listed_partitions
@@ -15,7 +15,7 @@ FROM pg_locks
 WHERE granted AND pid IS DISTINCT FROM pg_backend_pid() AND mode <> 'SIReadLock'
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
   AND (relation IN (({listed_tables}) UNION ALL {listed_partitions})
-       OR locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = <migration_lock>)
+       OR locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = {migration_lock})
 
 -- name: set_lock_timeout
 -- To the variable `milliseconds`. Citus is told to pass this setting, and no other, to its workers.
@@ -31,7 +31,7 @@ DECLARE
     milliseconds integer := 1000 + 1000 * extract(epoch FROM current_setting('deadlock_timeout')::interval);
 BEGIN
     {set_lock_timeout};
-<steps>
+{steps}
 EXCEPTION WHEN lock_not_available OR deadlock_detected OR internal_error THEN
     -- Citus has no code of its own for a lock timeout on a worker.
     IF SQLSTATE = 'XX000' AND SQLERRM NOT LIKE '%as essential%' THEN
@@ -55,22 +55,22 @@ END
 -- name: attempt_until_timeout
 -- For a script, which has no client to try again.
 DECLARE
-    gives_up_at timestamptz := clock_timestamp() + make_interval(secs => <timeout>);
+    gives_up_at timestamptz := clock_timestamp() + make_interval(secs => {timeout});
     reported text;
 BEGIN
     LOOP
         BEGIN
-            EXECUTE <attempt>;
+            EXECUTE {one_attempt};
             RETURN;
         EXCEPTION WHEN SQLSTATE 'LG002' THEN
             IF clock_timestamp() >= gives_up_at THEN
-                RAISE USING ERRCODE = 'LG001', MESSAGE = format(<gave_up>, SQLERRM);
+                RAISE USING ERRCODE = 'LG001', MESSAGE = format({gave_up}, SQLERRM);
             ELSIF SQLERRM IS DISTINCT FROM reported THEN
-                RAISE WARNING USING MESSAGE = format(<waiting>, SQLERRM);
+                RAISE WARNING USING MESSAGE = format({waiting}, SQLERRM);
                 reported := SQLERRM;
             END IF;
         END;
-        PERFORM pg_sleep(<pause>);
+        PERFORM pg_sleep({pause});
     END LOOP;
 END
 
