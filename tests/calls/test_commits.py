@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from contextlib import suppress
 
 import pytest
@@ -14,8 +15,10 @@ from langgraph_checkpoint_headers import DatabaseError, HeaderSaver
 from langgraph_checkpoint_headers.writing import batcher
 from langgraph_checkpoint_headers.writing.writer import Writer
 from tests.calls.test_claims import elsewhere
+from tests.stress.counting import resume_and_check
 from tests.support import graphs
 from tests.support.checkpoints import listed, mark_time, on, pages, put, row_counts, until
+from tests.support.commands import ROOT
 from tests.support.graphs import DeltaLog, Log, echo, log_of, state_of, thread, turns
 from tests.support.proxy import proxy_to
 
@@ -344,3 +347,33 @@ async def test_run_does_not_conflict_with_itself_when_a_timeout_cancels_a_commit
     builder.add_edge(START, "call").add_edge(START, "sibling").add_edge(START, "step")
     final = await turns(builder.compile(saver), 1, durability="sync")
     assert final == (await state_of(echo(other)))[0] and len(final["log"]) == 4
+
+
+KILLED_RUN = """
+import asyncio, sys
+from langgraph_checkpoint_headers import AsyncHeaderSaver
+from tests.stress.counting import counting
+
+async def main(url, schema):
+    async with AsyncHeaderSaver.from_conn_string(url, schema=schema) as saver:
+        def report(name, count):
+            if name == "0" and count == 30:
+                print(flush=True)
+        await asyncio.gather(*(counting(saver, name, 10**6, report) for name in "0123"))
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+async def test_what_a_killed_worker_has_stored_is_a_prefix_that_resumes(url, schema, other):
+    command = [sys.executable, "-c", KILLED_RUN, url, schema]
+    worker = await asyncio.create_subprocess_exec(
+        *command, cwd=ROOT, stdout=asyncio.subprocess.PIPE
+    )
+    assert await worker.stdout.readline()
+    for name in "0123":
+        await until(lambda name=name: other.aget_tuple(thread(name)))
+    worker.kill()
+    await worker.wait()
+    for name in "0123":
+        assert await resume_and_check(other, name)

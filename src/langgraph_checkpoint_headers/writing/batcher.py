@@ -21,7 +21,7 @@ from .writer import Writer
 _MAX_CALLS, _MAX_BYTES = 500, 16 * MIB
 # Calls that are in no hurry wait for the steps that follow them, a tick at a time. They are sent
 # after a tick in which this process did little work, since the graph has paused, or after the last.
-_TICK_SECONDS, _TICKS, _LITTLE_WORK_SECONDS = 0.001, 7, 0.0003
+_TICK_SECONDS, _TICKS, _LITTLE_WORK_SECONDS = 0.001, 6, 0.0003
 # New runs wait while more than this many threads have more than this many bytes to store.
 _CROWD_THREADS, _CROWD_BYTES = 16, 64 * MIB
 
@@ -36,7 +36,6 @@ class _Line:
         self.size = 0
         self.due: Queued | None = None
         """All up to this call are to be sent now."""
-        self.timer: asyncio.TimerHandle | None = None
         self.sender: asyncio.Task[None] | None = None
 
     def next_batch(self) -> list[Queued]:
@@ -64,6 +63,9 @@ class Batcher:
         self._writer = Writer(database, cache, raises_on_conflict=raises_on_conflict)
         self._lines: dict[str, _Line] = {}
         self._paces: WeakKeyDictionary[Run, dict[int, Pace]] = WeakKeyDictionary()
+        self._lingering: dict[_Line, int] = {}
+        """The lines whose last calls are in no hurry, and for how many ticks each has waited."""
+        self._timer: asyncio.TimerHandle | None = None
         self._size = 0
         self._has_progressed = asyncio.Event()
         self._next_to_start = asyncio.Lock()
@@ -91,8 +93,10 @@ class Batcher:
             is_urgent = pace.place(queued, has_room=has_room)
         if is_urgent:
             self._hurry(line)
-        elif line.timer is None:
-            self._linger(line, _TICKS)
+        elif line not in self._lingering:
+            self._lingering[line] = 0
+            if self._timer is None:
+                self._tick()
         if queued.waiter is waiter:
             await waiter
 
@@ -135,16 +139,21 @@ class Batcher:
         self._has_progressed.clear()
         await self._has_progressed.wait()
 
-    def _linger(self, line: _Line, ticks: int, worked_before: float | None = None) -> None:
-        worked = time.process_time()
-        if not ticks or (worked_before and worked - worked_before < _LITTLE_WORK_SECONDS):
-            self._hurry(line)
-        else:
-            arguments = line, ticks - 1, worked
-            line.timer = self._database.loop.call_later(_TICK_SECONDS, self._linger, *arguments)
+    def _tick(self, worked_before: float | None = None) -> None:
+        """One timer serves all lines. Each waits for at least one whole tick."""
+        worked, self._timer = time.process_time(), None
+        if worked_before is not None:
+            is_idle = worked - worked_before < _LITTLE_WORK_SECONDS
+            for line, ticks in [*self._lingering.items()]:
+                self._lingering[line] = ticks + 1
+                if ticks >= _TICKS or (ticks and is_idle):
+                    self._hurry(line)
+        if self._lingering:
+            loop = self._database.loop
+            self._timer = loop.call_later(_TICK_SECONDS, self._tick, worked, context=Context())
 
     def _hurry(self, line: _Line) -> None:
-        _stop_timer(line)
+        self._lingering.pop(line, None)
         line.due = line.queue[-1]
         # A task of its own, so that no caller's cancellation leaves a batch's fate unknown.
         line.sender = line.sender or asyncio.create_task(self._send_due(line), context=Context())
@@ -154,7 +163,7 @@ class Batcher:
             while line.due is not None and not line.due.is_settled:
                 batch = line.next_batch()
                 if batch[-1] is line.queue[-1]:
-                    _stop_timer(line)
+                    self._lingering.pop(line, None)
                 await self._send(line, batch)
         except asyncio.CancelledError as cancelled:  # The event loop is closing.
             self._settle(line, len(line.queue), cancelled)
@@ -205,15 +214,9 @@ class Batcher:
             else:
                 waiter.cancel()
         if not line.queue:
-            _stop_timer(line)
+            self._lingering.pop(line, None)
             del self._lines[line.key]
         self._has_progressed.set()
-
-
-def _stop_timer(line: _Line) -> None:
-    if line.timer is not None:
-        line.timer.cancel()
-        line.timer = None
 
 
 def _end_runs(line: _Line, count: int, error: BaseException) -> None:
