@@ -9,6 +9,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers import HeaderSaver, ThreadBusyError, ThreadConflictError
+from langgraph_checkpoint_headers.writing import batcher
 from tests.calls.test_claims import elsewhere
 from tests.support.checkpoints import listed, until
 from tests.support.graphs import (
@@ -184,3 +185,16 @@ async def test_run_whose_answer_is_stored_is_not_told_to_send_it_again(
     with pytest.raises(ThreadConflictError) as raised:
         await graph.ainvoke(answer, thread(), durability=durability)
     assert raised.value.input_was_stored == bool(await answer_is_stored()) == (durability != "exit")
+
+
+async def test_update_that_hides_the_nodes_output_is_found_also_in_one_batch_with_it(
+    saver, monkeypatch
+):
+    monkeypatch.setattr(batcher, "_TICK_SECONDS", 3_600)
+    graph = meddling(
+        saver,
+        DeltaLog,
+        lambda *_: echo(saver, DeltaLog).aupdate_state(thread(), {"goal": "x"}, "reply"),
+    )
+    with pytest.raises(ThreadConflictError, match="DeltaChannel"):
+        await turns(graph, 1)

@@ -50,6 +50,7 @@ class Survey(Struct, frozen=True):
     row: ThreadRow
     headers: dict[CheckpointKey, Header]
     writes: dict[CheckpointKey, list[StoredCall]]
+    batch: Sequence[AnyCall]
 
     def holds(self, call: AnyCall) -> bool:
         """Whether an earlier attempt has stored it."""
@@ -206,6 +207,9 @@ def _unseen_replayed(put: PutCall, run: Run, survey: Survey) -> list[int]:
         if each.outcome & OUTPUT:
             firsts.setdefault(each.task_key, each.stamp)
             masks[each.task_key] |= each.channel_mask
+    for call in survey.batch:
+        if isinstance(call, WritesCall) and call.key == put.after:
+            masks[short_key(call.task.task_id.encode())] |= call.channel_mask
     seen, replayed = run.seen_writes.get(put.after, {}), channel_mask(put.replayed)
     return [stamp for task, stamp in firsts.items() if stamp not in seen and masks[task] & replayed]
 

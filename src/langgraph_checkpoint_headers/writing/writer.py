@@ -261,7 +261,7 @@ async def _lock_and_survey(
         "lock_or_create_thread", thread_key=thread.key, tenant=thread.tenant, thread_id=thread.id
     )
     home = thread.key, locked["partition_key"]
-    survey = Survey(read_reply.decode_thread(locked["info"]), {}, defaultdict(list))
+    survey = Survey(read_reply.decode_thread(locked["info"]), {}, defaultdict(list), calls)
     if not survey.row.seq:
         return home, survey
     # An id of None stands for a namespace's latest checkpoint.
