@@ -23,9 +23,9 @@ class Standby:
         self._timeout = timeout
         self._late: set[asyncio.Future[Any]] = set()
 
-    async def call(self, work: Callable[..., Awaitable[T]], *args: object) -> T:
+    async def call(self, work: Callable[..., Awaitable[T]], *args: object, **kwargs: object) -> T:
         """Raise `TransferError` if it fails or is late. A `ThreadConflictError` passes as it is."""
-        task = self.start(work, *args)
+        task = self.start(lambda: work(*args, **kwargs))
         await self.wait(task)
         return task.result()
 
