@@ -50,6 +50,10 @@ async def copy_in(
     locked: Locked, official: Official, held: Inventory, metadata_filter: MetadataFilter
 ) -> int:
     """Return how many checkpoints and pending writes were copied."""
+    if locked.row["seq"] and not (held.ours or held.our_slots):
+        # `write` makes a copy only of a thread that has had no call. Making an empty thread counts
+        # as one, and without this a later delete in the official saver would be undone.
+        await locked.transaction.fetch("set_is_copy", thread_key=locked.thread.key, is_copy=True)
     checkpoints, slots = held.to_import()
     if not checkpoints and not slots:
         return 0

@@ -7,11 +7,12 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_intdigest
 
+from ..postgres.database import Row
 from ..storage import headers, masking
 from ..storage.headers import Header
 from ..storage.pending_writes import Slot
 from ..storage.values import Value
-from ..threads import rewrite
+from ..threads import locking, rewrite
 from ..threads.locking import Locked
 from . import translation
 from .official import Official
@@ -146,6 +147,15 @@ async def take(locked: Locked, official: Official) -> Inventory:
         is_copy,
         there.stored_bytes,
     )
+
+
+async def drop_if_unused(locked: Locked, usage: Row) -> None:
+    """Remove a row that was made only for the lock or for a reminder, and so has no metadata.
+
+    An empty thread that `aupdate_thread` has made does have metadata, and stays.
+    """
+    if locked.row["metadata"] is None:
+        await locking.drop_if_empty(locked, usage)
 
 
 async def slots_of(locked: Locked) -> AsyncIterator[tuple[SlotKey, Slot]]:

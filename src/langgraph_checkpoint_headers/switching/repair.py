@@ -150,7 +150,7 @@ async def _repair_locked(
     locked = await _remove_in_new(pair, locked, for_us)
     verdict = await _exchange(pair, locked)
     usage = await locked.usage()
-    await locking.drop_if_empty(locked, usage)
+    await inventory.drop_if_unused(locked, usage)
     if verdict.standing is Standing.IN_STEP and not usage["bytes"]:
         await records.forget(transaction, thread)
         verdict = Verdict(Standing.ABSENT)

@@ -270,7 +270,7 @@ async def _import(locked: Locked, official: Official, options: ImportOptions) ->
             "--restore-deleted."
         )
     if fate is Fate.REMOVED:
-        await locking.drop_if_empty(locked, await locked.usage())
+        await inventory.drop_if_unused(locked, await locked.usage())
         return Outcome(thread, "deleted")
 
     # A shadow's reminder shows that the source removed it on purpose.
@@ -332,7 +332,7 @@ async def _finish(
 ) -> Outcome:
     usage = await locked.usage()
     if not usage["bytes"]:
-        await locking.drop_if_empty(locked, usage)
+        await inventory.drop_if_unused(locked, usage)
         return Outcome(locked.thread, "deleted" if was_deleted else "nothing")
     await records.remember(locked.transaction, locked.thread, held.first_id)
     our_bytes = usage["bytes"] + usage["index_bytes"]
