@@ -16,7 +16,7 @@ demo: .venv/has-demo
 test: lint pytest
 
 pytest: .venv/has-dev $(PGBOUNCER)
-	$(BIN)/pytest -n auto --maxprocesses=4 $(WITH_PGBOUNCER) $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal $(WITH_PGBOUNCER) $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
