@@ -114,17 +114,16 @@ class Worker:
 
 async def work(url, schema, seed, seconds):
     async with faults.open_saver(url, schema) as saver:
-        worker, end = Worker(saver, seed), time.monotonic() + seconds
-        while time.monotonic() < end:
-            await worker.step()
+        worker = Worker(saver, seed)
+        await faults.keep_stepping(worker, seconds, {"append", "fork", "prune"})
     return worker.puts, worker.done
 
 
 async def stress(url, schema, seed, seconds, server=None):
     """Return how often each action and each fault happened."""
     totals, puts = Counter(), []
-    async with faults.injected(url, schema, seed, server, totals):
-        for own_puts, done in await faults.in_workers(work, url, schema, seed, seconds):
+    async with faults.injected(url, schema, seed, server, totals) as struck:
+        for own_puts, done in await faults.in_workers(struck, work, url, schema, seed, seconds):
             puts += own_puts
             totals += done
 

@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-import multiprocessing
 import random
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
 
 import asyncpg
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
+from tests.support.programs import PROCESSES
 
 WORKERS = 4
-# The imports are made once, so a killed worker's successor starts at once.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "langgraph.graph"])
+_have_struck = None
 
 
 def open_saver(url, schema, **options):
@@ -30,9 +29,21 @@ def run(work, *arguments):
     return asyncio.run(work(*arguments))
 
 
-async def in_workers(work, url, schema, seed, *arguments):
+def _begin_worker(have_struck):
+    global _have_struck
+    _have_struck = have_struck
+
+
+async def keep_stepping(worker, seconds, actions):
+    """For that long, and on a slow machine until each of these actions and each fault has come."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end or not _have_struck.is_set() or actions - worker.done.keys():
+        await worker.step()
+
+
+async def in_workers(have_struck, work, url, schema, seed, *arguments):
     """Each worker's seed ends in its number."""
-    with ProcessPoolExecutor(WORKERS, PROCESSES) as pool:
+    with ProcessPoolExecutor(WORKERS, PROCESSES, _begin_worker, [have_struck]) as pool:
         futures = [
             pool.submit(run, work, url, schema, 100 * seed + number, *arguments)
             for number in range(WORKERS)
@@ -43,8 +54,11 @@ async def in_workers(work, url, schema, seed, *arguments):
 
 @asynccontextmanager
 async def injected(url, schema, seed, server, counts, crash_rate=0.04):
-    """Kills the workers' backends during the block, and crashes `server` if there is one."""
-    rng, is_over = random.Random(seed), False
+    """Kills the workers' backends during the block, and crashes `server` if there is one.
+
+    It gives an event, which is set once each of these faults has struck.
+    """
+    rng, is_over, have_struck = random.Random(seed), False, PROCESSES.Event()
 
     async def inject():
         while not is_over:
@@ -58,10 +72,13 @@ async def injected(url, schema, seed, server, counts, crash_rate=0.04):
                 "WHERE application_name = $1 AND random() < 0.4",
                 schema,
             )
+            if counts["killed backends"] and (counts["server crashes"] or not server):
+                have_struck.set()
 
     injecting = asyncio.create_task(inject())
+    injecting.add_done_callback(lambda _: have_struck.set())  # Should it fail, the workers end.
     try:
-        yield
+        yield have_struck
     finally:
         is_over = True
         await injecting

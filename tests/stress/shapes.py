@@ -7,7 +7,6 @@ back commits. Then turns may be lost, and whatever exists must still read whole 
 
 import operator
 import random
-import time
 from collections import Counter
 from typing import Annotated, TypedDict
 from zlib import crc32
@@ -196,9 +195,8 @@ class Worker:
 
 async def work(url, schema, seed, seconds, rewinds):
     async with faults.open_saver(url, schema, cache_bytes=CACHE_BYTES[seed % 100]) as saver:
-        worker, end = Worker(saver, seed, rewinds), time.monotonic() + seconds
-        while time.monotonic() < end:
-            await worker.step()
+        worker = Worker(saver, seed, rewinds)
+        await faults.keep_stepping(worker, seconds, {"converse"})
     return worker.own, worker.done
 
 
@@ -207,8 +205,9 @@ async def stress(url, schema, seed, seconds, server=None, rewinds=False):
     totals, expected = Counter(), {}
     if rewinds:
         await faults.fetch(url, "CHECKPOINT")  # Or the schema itself could be lost.
-    async with faults.injected(url, schema, seed, server, totals, 0.2 if rewinds else 0.04):
-        for own, done in await faults.in_workers(work, url, schema, seed, seconds, rewinds):
+    crash_rate = 0.2 if rewinds else 0.04
+    async with faults.injected(url, schema, seed, server, totals, crash_rate) as struck:
+        for own, done in await faults.in_workers(struck, work, url, schema, seed, seconds, rewinds):
             expected |= own
             totals += done
     async with faults.open_saver(url, schema, cache_bytes=0) as saver:

@@ -6,7 +6,6 @@ import operator
 from contextlib import suppress
 from typing import Annotated, TypedDict
 
-from deepagents import create_deep_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -123,6 +122,8 @@ class WritingModel(BaseChatModel):
 
 
 def deep_agent(saver):
+    from deepagents import create_deep_agent  # Slow, and most programs of the tests do without.
+
     return create_deep_agent(model=WritingModel(), checkpointer=saver)
 
 

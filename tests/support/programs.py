@@ -18,8 +18,8 @@ PROCESSES.set_forkserver_preload(
         __name__,
         "alembic.config",
         "langgraph.checkpoint.postgres.aio",
-        "langgraph.graph",
         "langgraph_checkpoint_headers.cli",
+        "tests.support.graphs",
         "pytest",  # Each new process imports the main module again.
     ]
 )
