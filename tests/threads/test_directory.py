@@ -68,7 +68,7 @@ async def test_filter_sees_the_metadata_of_every_run_also_after_a_prune(saver):
 async def test_claimed_thread_is_listed_under_one_status(saver, sql, stored, seconds_left, shown):
     await put(saver, on("t"), {})
     await sql.execute(
-        "UPDATE threads SET status = $1, claim = 1, claimed_until = $2",
+        "UPDATE threads SET status = $1, claim = 1, claim_attempt = 1, claimed_until = $2",
         stored,
         datetime.now(UTC) + timedelta(seconds=seconds_left),
     )
