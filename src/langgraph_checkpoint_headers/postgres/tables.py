@@ -1,4 +1,4 @@
-"""The schema's tables. Grants, Citus, `status` and `restore` all go by these lists."""
+"""The tables that `tables.sql` describes. Grants, Citus, `status` and `restore` go by these."""
 
 PARTITIONED = ("blobs", "headers", "transcripts", "writes")
 OF_THREADS = ("threads", *PARTITIONED, "shared_threads")
