@@ -15,8 +15,8 @@ from langgraph_checkpoint_headers import (
     ThreadConflictError,
 )
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
-from langgraph_checkpoint_headers.prune.repair import repair
-from langgraph_checkpoint_headers.threads.verify import verify
+from langgraph_checkpoint_headers.recovery.repair import repair
+from langgraph_checkpoint_headers.recovery.verify import verify
 from tests.support.checkpoints import listed, mark_time, pages
 from tests.support.databases import standby_of
 from tests.support.graphs import DURABILITIES, Log, extend, thread

@@ -22,7 +22,7 @@ from langgraph_checkpoint_headers import (
     ThreadConflictError,
 )
 from langgraph_checkpoint_headers.evolving import assumptions
-from langgraph_checkpoint_headers.threads.verify import verify
+from langgraph_checkpoint_headers.recovery.verify import verify
 from tests.evolving.shop import Order, chain, changes, new_shop, ran, shop, state_with
 from tests.support import graphs
 from tests.support.checkpoints import decoded_bytes, encrypting, listed, pages, row_counts

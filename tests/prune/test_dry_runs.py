@@ -4,7 +4,7 @@ import pytest
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
-from langgraph_checkpoint_headers.prune.repair import repair
+from langgraph_checkpoint_headers.recovery.repair import repair
 from langgraph_checkpoint_headers.threads.rekey import rekey
 from tests.support import graphs
 from tests.support.checkpoints import encrypting, grow, on, pages, put

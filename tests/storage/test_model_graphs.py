@@ -11,7 +11,7 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from langgraph_checkpoint_headers.threads.verify import verify
+from langgraph_checkpoint_headers.recovery.verify import verify
 from tests.support.checkpoints import decoded_bytes, encrypting, id_of, listed, mark_time, pages
 from tests.support.graphs import DURABILITIES, extend, plain, thread
 

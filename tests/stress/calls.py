@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver, ThreadExistsError
 from langgraph_checkpoint_headers.postgres.arguments import as_texts
-from langgraph_checkpoint_headers.threads import verify
+from langgraph_checkpoint_headers.recovery import verify
 from tests.stress import faults
 from tests.support import graphs
 from tests.support.checkpoints import checkpoint, id_of, on, pages

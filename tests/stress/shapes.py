@@ -21,7 +21,7 @@ from langgraph_checkpoint_headers import (
     ThreadExistsError,
 )
 from langgraph_checkpoint_headers.demo import corpus
-from langgraph_checkpoint_headers.threads import verify
+from langgraph_checkpoint_headers.recovery import verify
 from tests.stress import faults
 
 # The settings of a server whose crash loses its last commits.

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from ..errors import CheckpointRemovedError, InvalidInputError, SchemaError, ThreadExistsError
-from ..prune import repair as repairing
+from ..recovery import repair as repairing
+from ..recovery import restore as restoring
+from ..recovery import verify as verifying
 from ..savers.async_saver import AsyncHeaderSaver
-from ..threads import restore as restoring
-from ..threads import verify as verifying
 from .app import DryRun, Invocation, check_reachable, command
 from .output import count
 from .sweeping import Failure, Sweep, finish

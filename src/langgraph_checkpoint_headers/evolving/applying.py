@@ -136,7 +136,7 @@ class Evolution:
         if not renaming.has_changed:
             raise _RollBackError("unchanged")
         if None in self._changes.keys.values():  # A dropped key may have been a transcript.
-            await remove._trim_transcripts(locked, renaming.headers)
+            await remove.trim_transcripts(locked, renaming.headers)
 
         new_ids = {(row.writes.task_id, ids.of_writes(row.writes).task_id) for row in writes}
         task_keys = {short_key(a.encode()): short_key(b.encode()) for a, b in new_ids if a != b}

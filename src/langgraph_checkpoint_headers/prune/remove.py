@@ -59,7 +59,7 @@ async def trim(
     gone_calls = msgspec.json.decode(left_by_dry_run, type=set[int])
     freed, last_chain = await _trim_groups(locked, known, survivors, changed, gone_calls)
     if has_transcripts:
-        freed += await _trim_transcripts(locked, survivors)
+        freed += await trim_transcripts(locked, survivors)
 
     has_trimmed = going or any(each.serves is not None for each in survivors)
     trimmed = [*delta_channels] if has_trimmed else None
@@ -158,7 +158,7 @@ def _places_left(stored: str, changed: StoredWrites | None) -> Collection[Place]
     return [link.place for link in changed.writes.links]
 
 
-async def _trim_transcripts(locked: Locked, survivors: list[Header]) -> int:
+async def trim_transcripts(locked: Locked, survivors: list[Header]) -> int:
     forks = {
         (ns_key, name): (parent, fork_seq)
         for ns_key, name, parent, fork_seq in await locked.fetch("transcript_forks")

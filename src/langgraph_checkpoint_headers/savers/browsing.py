@@ -12,8 +12,8 @@ from ..checkpoints.items import Page
 from ..checkpoints.listing import CheckpointHeader, Query
 from ..checkpoints.lists import ListChannel
 from ..checkpoints.progress import Progress
-from ..prune import branch
-from ..threads import copying, directory
+from ..copying import branch, whole
+from ..threads import directory
 from ..threads.directory import Selection, Status, ThreadSummary
 from ..threads.redact import redact_thread
 from .core import SaverCore
@@ -186,7 +186,7 @@ class Browsing(SaverCore):
         """
         scope = self.scope
         source, target = await scope.caught_up(source_thread_id), scope.thread(target_thread_id)
-        await copying.copy(scope, source, target, metadata, None if at is None else branch.cut(at))
+        await whole.copy(scope, source, target, metadata, None if at is None else branch.cut(at))
 
     async def aredact(self, thread_id: str, texts: Iterable[str]) -> int:
         """Put asterisks in place of these texts everywhere in a thread, and keep its history.

@@ -1,1 +1,1 @@
-"""Whole threads: locking, listing, copying, rewriting and verifying them."""
+"""Whole threads: locking, listing, deleting and rewriting them."""

@@ -20,8 +20,8 @@ from ..scope import Scope
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.metadata import searchable
-from . import directory, locking, rewrite
-from .locking import Locked
+from ..threads import directory, locking, rewrite
+from ..threads.locking import Locked
 
 _HEADERS_PER_PAGE = 1_000
 

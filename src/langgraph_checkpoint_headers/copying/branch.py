@@ -8,13 +8,13 @@ from functools import partial
 from .. import conventions
 from ..errors import CheckpointRemovedError, InputTypeError
 from ..keys import DELETED_RUN, ROOT_KEY, check_checkpoint_id
+from ..prune import candidates, remove
 from ..storage import headers
 from ..storage.headers import Header
 from ..storage.metadata import searchable
 from ..threads import rewrite
-from ..threads.copying import Cut, Labels
 from ..threads.locking import Locked
-from . import candidates, remove
+from .whole import Cut, Labels
 
 
 def cut(at: object) -> Cut:

@@ -12,6 +12,7 @@ from ..errors import CheckpointRemovedError, DamagedDataError, DecodingError
 from ..keys import Address, CheckpointKey
 from ..paging import pages
 from ..postgres.arguments import as_texts
+from ..prune import ancestors
 from ..reading import read_reply
 from ..storage import headers
 from ..storage.groups import Held, Link
@@ -19,7 +20,6 @@ from ..storage.headers import Header
 from ..storage.values import Pointer
 from ..threads import rewrite
 from ..threads.locking import Locked
-from . import ancestors
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from ..paging import pages
 from ..postgres import tables
 from ..postgres.database import Database, Row, Transaction
 from ..scope import Scope
-from . import locking
-from .locking import Locked
+from ..threads import locking
+from ..threads.locking import Locked
 
 _ROWS_PER_PAGE = 1_000
 # These say where a thread lives and who holds it now, so they do not come from the backup.

@@ -5,9 +5,9 @@ from msgspec import Struct
 from .. import telemetry
 from ..keys import ROOT_KEY, Thread
 from ..postgres.database import Transaction
+from ..prune import candidates, remove
 from ..scope import Scope
 from ..threads import locking, rewrite
-from . import candidates, remove
 from .damage import Damage
 
 

@@ -1,0 +1,1 @@
+"""Copying a thread: the whole of it, or one branch."""
