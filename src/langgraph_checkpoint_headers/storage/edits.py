@@ -35,11 +35,10 @@ def decode(edit: bytes, *, has_level: bool = True) -> tuple[int, list[Splice]]:
         raise DamagedDataError("an edit is malformed") from error
 
 
-def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytearray]) -> Outline:
+def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytearray]) -> None:
     """Edit `value` in place. It holds what the first base does, and may be that very object."""
     limit = size = len(value)
     replacements: list[tuple[int, int, bytes | bytearray]] = []
-    outlined: list[tuple[int, int, int | Copy]] = []
     for start, stop, new in splices:
         if not 0 <= start <= stop <= limit:
             raise DamagedDataError("an edit reaches outside its value")
@@ -49,7 +48,6 @@ def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytea
         if size > 2 * MAX_VALUE_BYTES:
             raise DamagedDataError("an edit makes an impossible size")
         replacements.append((start, stop, data))
-        outlined.append((start, stop, len(new) if isinstance(new, bytes) else new))
     if len(splices) <= _FEW_SPLICES:
         for start, stop, data in replacements:
             value[start:stop] = data
@@ -60,7 +58,6 @@ def apply(value: bytearray, splices: list[Splice], bases: Sequence[bytes | bytea
             parts += value[stop:limit], data
             limit = start
         value[limit:] = b"".join(reversed(parts))
-    return outlined
 
 
 def _copy(copy: Copy, bases: Sequence[bytes | bytearray]) -> bytes | bytearray:

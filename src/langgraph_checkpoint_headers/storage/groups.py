@@ -173,7 +173,8 @@ class _Step(Struct, eq=False):
             if bases[0].uses or type(value) is not bytearray:
                 value = bytearray(value)
             level, splices = edits.decode(data, has_level=self.place[1] == 1)
-            outline = edits.apply(value, splices, sources)
+            edits.apply(value, splices, sources)
+            outline = edits.outline(splices)
             self.recipe = Recipe.of_edit(self.place, len(value), data, recipes, outline, level)
             self.recipe.checksum = self.checksum
         else:

@@ -101,7 +101,7 @@ WHERE {near_given} AND $changes::text::jsonb->call_id::text->>'slots' <> '0'
 -- $changes maps each header's stamp to its new columns, and $payload holds the bodies. Returns the
 -- old ones' size.
 WITH replaced AS (
-    UPDATE {schema}.headers SET updated_at = now(), (parent_id, group_id, manifest, serves, body) = (
+    UPDATE {schema}.headers SET (parent_id, group_id, manifest, serves, body) = (
         SELECT parent_id, group_id, manifest::json, serves, substr($payload::bytea, start, size)
         FROM jsonb_to_record($changes::text::jsonb->stamp::text) AS given (
             parent_id text, group_id bigint, manifest text, serves text[], start integer, size integer))
