@@ -174,7 +174,7 @@ async def assert_refused(saver, sql, match):
     assert not ran and not any((await row_counts(sql)).values())
 
 
-@pytest.mark.parametrize("version", ["1.0.6", "1.1.10", "2.0.0a1"])
+@pytest.mark.parametrize("version", ["1.0.6", "1.1.10", "1.2.19", "2.0.0a1"])
 async def test_langgraph_outside_the_supported_range_is_refused(saver, sql, monkeypatch, version):
     monkeypatch.setattr(conventions, "_VERSION", version)
     await assert_refused(saver, sql, f"langgraph {version} is not supported")

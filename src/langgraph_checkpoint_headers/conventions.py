@@ -21,7 +21,7 @@ from .errors import UsageError
 
 # The versions.
 
-OLDEST_LANGGRAPH, FIRST_UNKNOWN_LANGGRAPH = (1, 2, 0), (2,)
+OLDEST_LANGGRAPH, FIRST_UNKNOWN_LANGGRAPH = (1, 2, 20), (2,)
 
 
 def _installed_version() -> str | None:
