@@ -59,7 +59,9 @@ async def test_status_says_when_maintenance_and_expiry_last_ran(run, saver):
 async def test_check_fails_while_something_needs_a_person(run, saver, sql):
     await turns(echo(saver, interrupt_before=["reply"]), 1)
     assert (await run("status --check")).returncode == 0
-    await sql.execute("UPDATE threads SET claim = 1, claimed_until = '2000-01-01'")
+    await sql.execute(
+        "UPDATE threads SET claim = 1, claim_attempt = 1, claimed_until = '2000-01-01'"
+    )
     abandoned = await run("status --check")
     assert abandoned.returncode == 1 and "--status abandoned" in abandoned.stdout
     assert (await run("status")).returncode == 0

@@ -109,16 +109,17 @@ async def test_lost_reply_to_every_write_stores_nothing_twice(
     expected = await play(script, saver), await row_counts(sql)
     await saver.adelete_thread("t")
     async with open_saver(proxy.url, on_conflict=on_conflict) as unlucky:
-        fetch = unlucky.scope.database.fetch
+        fetch, writes = unlucky.scope.database.fetch, []
 
         async def lose_the_first_reply(name, /, **arguments):
             if name == "write":
+                writes.append(arguments)
                 proxy.lose_reply_to = b'"ns_key"'
             return await fetch(name, **arguments)
 
         unlucky.scope.database.fetch = lose_the_first_reply
         assert (await play(script, unlucky), await row_counts(sql)) == expected
-    assert caplog.text.count("Retrying") >= expected[1]["headers"]
+    assert caplog.text.count("Retrying") >= len(writes) > 0
 
 
 async def test_copy_whose_reply_is_lost_is_not_taken_for_an_existing_target(open_saver, proxy):
