@@ -44,7 +44,7 @@ def _in_mappings(old: Mapping[str, Any], new: Mapping[str, Any], codec: Codec) -
 
 
 def _is_same(old: object, new: object, codec: Codec) -> bool:
-    # Bytes first: NaN and arrays do not compare. Then objects: equal sets differ in their bytes.
+    # Either test is enough. `==` fails for NaN and arrays, and equal sets can differ as bytes.
     with suppress(TypeError, ValueError):
         if codec.dump("", old) == codec.dump("", new):
             return True

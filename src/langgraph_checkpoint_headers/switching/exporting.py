@@ -27,7 +27,8 @@ async def copy_out(locked: Locked, official: Official, held: Inventory) -> int:
     checkpoints, slots = held.to_export()
     for header in checkpoints:
         _check_storable(header)
-    # Writes first and ancestors next, so that whatever checkpoint they hold is complete.
+    # These are separate commits there. Pending writes go first, and a checkpoint after its
+    # ancestors, so that a worker never reads a checkpoint whose history is missing.
     await _copy_writes(locked, official, slots)
     sent: set[_BlobKey] = set()
     for page in pages(checkpoints, lambda header: header.size, _CHECKPOINTS_PER_PAGE):

@@ -61,7 +61,7 @@ async def copy_in(
         locked, metadata_filter, {key: each.moment for key, each in held.theirs.items()}
     )
     thread_id, cache = locked.thread.id, Cache(DEFAULT_BYTES)
-    # Ids sort by time. In that order, as in a live run, each value follows those that it resembles.
+    # Ids sort by time. In that order, each value can be stored as an edit of the one before it.
     puts = official.checkpoints(thread_id, dict(sorted(checkpoints.items(), key=_by_id)))
     writes = official.writes(thread_id, dict(sorted(slots.items(), key=_by_id)))
     batch: list[AnyCall] = []
@@ -105,7 +105,7 @@ class _Copying:
     async def in_order(
         self, checkpoints: AsyncIterator[list[Stored]], writes: AsyncIterator[list[StoredWrite]]
     ) -> AsyncIterator[AnyCall]:
-        """As a run made them, so that each value can be an edit of what it was made from.
+        """The calls in the order that a run made them.
 
         A task's writes come after the checkpoints of any subgraph that the task called.
         """

@@ -27,14 +27,17 @@ class Inventory(Struct, frozen=True):
     ours: dict[CheckpointKey, Header]
     theirs: dict[CheckpointKey, Indexed]
     our_slots: dict[SlotKey, list[int]]
-    """The digest of each value that a slot has been given, in order."""
+    """A slot holds one pending write. This has the digest of each value it was given, in order."""
     their_sizes: dict[SlotKey, int]
+    """The size of each of their pending writes."""
     their_specials: dict[SlotKey, int]
-    """The digests of the negative slots, whose values can be replaced.
+    """The digests of their interrupts, resumes and errors, which alone can be overwritten.
 
-    One that we have redacted has the digest of our masked value, so that it does not seem new.
+    If we have redacted one, this is the digest of our masked value. Otherwise the original would
+    look like a newer value, and be copied back.
     """
     is_trimmed: bool
+    """Whether our thread has been pruned."""
     is_copy: bool
     """Whether all that we hold came from the official saver."""
     their_bytes: int
@@ -44,27 +47,36 @@ class Inventory(Struct, frozen=True):
         return not self.ours.keys().isdisjoint(self.theirs)
 
     @property
+    def is_gone_there(self) -> bool:
+        return not (self.theirs or self.their_sizes)
+
+    @property
+    def visible(self) -> set[CheckpointKey]:
+        """Our checkpoints, less those that a prune has kept only for a `DeltaChannel`'s history."""
+        return {key for key, header in self.ours.items() if header.serves is None}
+
+    @property
     def first_id(self) -> str | None:
         """The oldest root checkpoint that the official saver has, or will be given."""
-        visible = [key for key, header in self.ours.items() if header.serves is None]
-        return min((id for namespace, id in self.theirs or visible if not namespace), default=None)
+        keys = self.theirs or self.visible
+        return min((id for namespace, id in keys if not namespace), default=None)
 
     @property
     def is_orphan(self) -> bool:
-        """Whether we hold a mere copy, and the official saver has nothing of its original."""
+        """Whether we hold a copy, and the official saver has nothing of its original."""
         if not self.is_copy or self.has_common_history:
             return False
         return bool(self.ours) or not (self.theirs or self.our_slots.keys() & self.their_sizes)
 
     @property
     def are_unrelated(self) -> bool:
-        """Whether each holds another thread. After a prune, one thread can look like two."""
+        """Whether each holds another thread. If we pruned ours, it may only look that way."""
         return bool(self.ours and self.theirs) and not (self.has_common_history or self.is_trimmed)
 
     def to_import(self) -> tuple[dict[CheckpointKey, Indexed], dict[SlotKey, int]]:
         """What we lack, less what we have pruned."""
-        visible = {key for key, header in self.ours.items() if header.serves is None}
-        heads = dict(sorted(visible))
+        visible = self.visible
+        heads = dict(sorted(visible))  # The latest id of each namespace.
 
         def is_pruned(key: CheckpointKey) -> bool:
             return self.is_trimmed and key[1] < heads.get(key[0], heads.get("", ""))
@@ -85,10 +97,10 @@ class Inventory(Struct, frozen=True):
         return {key: each for key, each in self.theirs.items() if key in wanted}, slots
 
     def to_export(self) -> tuple[list[Header], set[SlotKey]]:
-        """What they lack. A removed ancestor goes only with a checkpoint that needs it."""
+        """What they lack. A checkpoint that is not visible goes only if one that is needs it."""
         lacking = self.ours.keys() - self.theirs.keys()
         wanted = _with_ancestors(
-            [key for key in lacking if self.ours[key].serves is None],
+            lacking & self.visible,
             lacking,
             lambda key: self.ours[key].parent_id,
         )
@@ -107,7 +119,7 @@ class Inventory(Struct, frozen=True):
         return not given or self.their_specials.get(key, given[0]) not in given
 
     def _differs(self, key: CheckpointKey) -> bool:
-        """Whether one side has had a second put of this id."""
+        """Whether a second put of this id has replaced the checkpoint on one side."""
         fields, theirs = headers.decode_body(self.ours[key].body)[0], self.theirs[key]
         versions = msgspec.json.decode(theirs.versions or "null")
         return self.ours[key].serves is None and (
@@ -167,6 +179,7 @@ async def slots_of(locked: Locked) -> AsyncIterator[tuple[SlotKey, Slot]]:
 
 
 def _masks(ours: Value, theirs: Value) -> bool:
+    """Whether ours is theirs, with some of its bytes redacted."""
     return len(ours.data) == len(theirs.data) and all(
         byte in (original, _SHORTEST_MASK[0])
         for byte, original in zip(ours.data, theirs.data, strict=True)

@@ -32,7 +32,7 @@ RunSql = Callable[..., Awaitable[Sequence[Any]]]
 
 _THREADS_PER_PAGE = 500
 _ROWS_PER_PAGE = 500
-# Seconds. Its tables can be far slower to read than ours.
+# Extra seconds for a statement, since the official tables can be far slower to read than ours.
 _ALLOWANCE = 600
 
 
@@ -106,7 +106,7 @@ class Official:
         return found
 
     async def read(self, thread_ids: Collection[str], *, with_values: bool) -> dict[str, Contents]:
-        """With one query. With values, the caller must know that they fit in memory."""
+        """Read threads with one query. Ask for the values only if they will fit in memory."""
         rows = defaultdict(list)
         if thread_ids:
             for row in await self.fetch(
@@ -181,7 +181,7 @@ class ReadAhead(Official):
 
 
 def _as_array(texts: Iterable[str]) -> str:
-    """As PostgreSQL spells one. Unlike JSON, it lets the planner see how many there are."""
+    """A PostgreSQL array literal. Unlike JSON, it lets the planner see how many ids there are."""
     quoted = (text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
     return "{" + ",".join(f'"{text}"' for text in quoted) + "}"
 

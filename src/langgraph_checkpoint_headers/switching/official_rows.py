@@ -20,6 +20,8 @@ _decode_versions = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Indexed(Struct, frozen=True, gc=False):
+    """A checkpoint without its values."""
+
     parent_id: str | None
     ts: str | None
     versions: str | None
@@ -38,6 +40,8 @@ class Indexed(Struct, frozen=True, gc=False):
 
 
 class Stored(Struct, frozen=True):
+    """A checkpoint with its values."""
+
     key: CheckpointKey
     parent_id: str | None
     checkpoint: dict[str, Any]
@@ -98,7 +102,7 @@ class Contents:
 
 
 def _as_texts(versions: str | None) -> Iterable[tuple[str, str]]:
-    """Each channel with its version. A blob's row has a number as the JSON spells it."""
+    """Each channel with its version as text, spelled as it is in the table of blobs."""
     for channel, raw in _decode_versions(versions or "{}").items():
         text = bytes(raw).decode()
         yield channel, msgspec.json.decode(text) if text.startswith('"') else text

@@ -1,24 +1,20 @@
-"""The official store's tables, and the record of which memories both sides have had."""
+"""The official store's tables."""
 
-from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
-from hashlib import blake2b
 
 from msgspec import Struct
 
 from ..errors import SchemaError
 from ..limits import MIB
 from ..postgres import schema
-from ..postgres.arguments import as_json
 from ..postgres.connection import open_pool
 from ..postgres.database import DEFAULT_DEADLINE, Database, Row
 from ..postgres.statements import statement
 from ..store.rows import Name
 
 _PER_PAGE = 500
-# As stored there, which is compressed.
+# A page's values are measured as they are on disk, so they may take more in memory.
 _PAGE_BYTES = 4 * MIB
 _ALLOWANCE_SECONDS = 600
 
@@ -48,22 +44,23 @@ class OfficialStore(Struct, frozen=True):
             *statement(name).bind(**arguments), allowance=_ALLOWANCE_SECONDS
         )
 
-    async def pages(self) -> AsyncIterator[list[Row]]:
-        after = None, None
+    async def pages(self) -> AsyncIterator[dict[Name, Row]]:
+        prefix = key = None
         while page := await self.fetch(
             "official_memories",
-            after_prefix=after[0],
-            after_key=after[1],
+            after_prefix=prefix,
+            after_key=key,
             limit=_PER_PAGE,
             most_bytes=_PAGE_BYTES,
         ):
-            yield page
-            after = page[-1]["prefix"], page[-1]["key"]
+            yield {name_of(row): row for row in page}
+            prefix, key = page[-1]["prefix"], page[-1]["key"]
 
-    async def versions(self, names: Sequence[Name]) -> list[Row]:
+    async def versions(self, names: Collection[Name]) -> dict[Name, Row]:
         """For each name, `updated_at` and `expires_at`. Both are None if there is no such item."""
         prefixes, keys = list(map(prefix_of, names)), [name.key for name in names]
-        return await self.fetch("official_memory_versions", prefixes=prefixes, keys=keys)
+        found = await self.fetch("official_memory_versions", prefixes=prefixes, keys=keys)
+        return dict(zip(names, found, strict=True))
 
 
 def prefix_of(name: Name) -> str:
@@ -73,52 +70,3 @@ def prefix_of(name: Name) -> str:
 
 def name_of(row: Row) -> Name:
     return Name(f".{row['prefix']}." if row["prefix"] else ".", row["key"])
-
-
-class Record(Struct, frozen=True):
-    """A row of `shared_memories`: the version of an item that was last copied."""
-
-    name_hash: str
-    tenant_hash: str
-    updated_at: datetime
-    expires_at: datetime | None
-
-    @classmethod
-    def of(cls, tenant: str, name: Name, row: Row) -> "Record":
-        return cls(_hash_name(name), hash_of(tenant), row["updated_at"], row["expires_at"])
-
-    def shows_delete(self, ours: Row, theirs: Row) -> bool:
-        """Whether ours is this version, and theirs is gone although its time had not run out."""
-        has_expired = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
-        is_gone = theirs["updated_at"] is None
-        return is_gone and self.updated_at == ours["updated_at"] and not has_expired
-
-
-async def find_records(database: Database, names: Iterable[Name]) -> list[dict[str, Record]]:
-    """For each name, its records by the hash of their tenant."""
-    hashes = list(map(_hash_name, names))
-    found: dict[str, dict[str, Record]] = defaultdict(dict)
-    for name_hash, tenant_hash, *times in await database.fetch(
-        "memory_records", name_hashes=hashes
-    ):
-        found[name_hash.hex][tenant_hash.hex] = Record(name_hash.hex, tenant_hash.hex, *times)
-    return [found[each] for each in hashes]
-
-
-async def remember(database: Database, records: list[Record]) -> None:
-    if records:
-        await database.fetch("record_memories", records=as_json(records))
-
-
-async def forget(database: Database, record: Record) -> None:
-    await database.fetch(
-        "forget_memory", name_hash=record.name_hash, tenant_hash=record.tenant_hash
-    )
-
-
-def hash_of(text: str) -> str:
-    return blake2b(text.encode(), digest_size=16).hexdigest()
-
-
-def _hash_name(name: Name) -> str:
-    return hash_of(f"{name.namespace}\0{name.key}")

@@ -1,7 +1,7 @@
 """The record that a thread is in both savers. It holds only hashes and times.
 
-A record outlives its thread, and then says when that was deleted or expired. So the official
-saver's copy is not taken for a thread that we lack. It also says which tenant an id belongs to.
+A record outlives its thread, and then says when that was deleted or expired. Without it, the next
+import or load would copy the thread again. It also tells whether a tenant has a thread of some id.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -21,14 +21,14 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Fate(Enum):
-    """What a removal here means for the official saver's thread of that id."""
+    """What a delete or an expiry in the new saver means for the official saver's thread."""
 
     LIVES = auto()
-    """None touched it. It may have begun since, or not have been as idle as our copy."""
+    """There was none, or that thread began after it, or was not idle when our copy expired."""
     REMOVED = auto()
-    """All that it holds was deleted or expired."""
+    """It holds only what was deleted or expired, and so must go too."""
     WENT_ON = auto()
-    """It was deleted, and has had checkpoints added since."""
+    """It is the deleted thread, but has had checkpoints added since."""
 
 
 class Record(Struct, frozen=True):
@@ -38,28 +38,30 @@ class Record(Struct, frozen=True):
     expired_before: datetime | None
     """If it expired: the threads that were last active before then were due."""
     first_hash: bytes | None
-    """Of the id of its oldest checkpoint, when it was last copied."""
+    """The hash of the id of its oldest checkpoint, when it was last copied."""
     head_hash: bytes | None
-    """Of the id of its latest checkpoint, when it was deleted."""
+    """The hash of the id of its latest checkpoint, when it was deleted."""
 
     @property
     def removed_at(self) -> datetime | None:
         return max(filter(None, (self.deleted_at, self.expired_before)), default=None)
 
     def is_of(self, theirs: dict[CheckpointKey, Indexed]) -> bool:
-        """Whether the official saver's thread is beyond doubt this one."""
+        """Whether the official saver's thread has the first or the last checkpoint of ours."""
         return any(_hash(each) in (self.first_hash, self.head_hash) for each in _roots(theirs))
 
     def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
         if (removed_at := self.removed_at) is None:
             return Fate.LIVES
         roots, is_same = _roots(theirs), self.is_of(theirs)
-        # Only a prune could have taken the checkpoints that we would know it by.
+        # A thread that still has its start, but none of our two checkpoints, is another one.
+        # If it was pruned, it may have lost both, and only the times can tell.
         is_whole = bool(roots) and theirs["", roots[0]].is_first
         if is_whole and self.first_hash and not is_same:
             return Fate.LIVES
         moments = [each.moment or _LONG_AGO for each in theirs.values()] or [_LONG_AGO]
-        # The hash decides where a worker's clock is ahead of the server's.
+        # Checkpoints have a worker's time, which may be ahead of the server's. So a thread that
+        # ends where ours did counts as removed, whatever the times say.
         if max(moments) <= removed_at or (roots and _hash(roots[-1]) == self.head_hash):
             return Fate.REMOVED
         if self.deleted_at and (is_same or min(moments) <= self.deleted_at):
@@ -68,7 +70,7 @@ class Record(Struct, frozen=True):
 
 
 class Records(Struct, frozen=True):
-    """Of one thread id: the tenant's own, and those of other tenants."""
+    """The records of one thread id: the tenant's own, and those of other tenants."""
 
     own: Record | None
     others: list[Record]
@@ -76,7 +78,8 @@ class Records(Struct, frozen=True):
     def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
         if self.own:
             return self.own.fate_of(theirs)
-        # Another tenant's thread of this id may have come from another database.
+        # Another tenant's thread of this id may have come from another database, so its record
+        # counts only if the hashes match.
         fates = [each.fate_of(theirs) for each in self.others if each.is_of(theirs)]
         return fates[0] if fates and Fate.LIVES not in fates else Fate.LIVES
 
@@ -90,7 +93,7 @@ async def find(session: Queryable, thread: Thread) -> Records:
 
 
 async def remember(session: Queryable, thread: Thread, first_id: str | None) -> None:
-    """Note that the thread is in both savers, and that no removal is left to follow."""
+    """Note that the thread is in both savers, and clear any earlier delete or expiry."""
     first_hash = None if first_id is None else _hash(first_id)
     has_tenant = thread.tenant != NO_TENANT
     await session.fetch(
@@ -123,5 +126,5 @@ def _roots(theirs: dict[CheckpointKey, Indexed]) -> list[str]:
 
 
 def _hash(text: str) -> bytes:
-    # SHA-256, because the database must be able to work it out too.
+    # SHA-256, because a delete works out `head_hash` in SQL.
     return sha256(text.encode()).digest()[:16]

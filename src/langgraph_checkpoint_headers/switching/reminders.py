@@ -84,7 +84,7 @@ def theirs_in(held: Inventory, thread: Thread) -> list[str]:
     return [each for ns, each, *_ in held.their_sizes if ns == REMINDERS and _is_for(each, thread)]
 
 
-async def await_another_tenant(official: Official, thread: Thread) -> bool:
+async def has_another_tenants(official: Official, thread: Thread) -> bool:
     found = await official.fetch("official_reminders", thread_id=thread.id, namespace=REMINDERS)
     return not all(_is_for(each, thread) for [each] in found)
 

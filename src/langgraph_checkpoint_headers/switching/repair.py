@@ -193,7 +193,7 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
     fate = found.fate_of(held.theirs)
     if fate is Fate.WENT_ON:
         return _WENT_ON
-    if fate is Fate.REMOVED and (held.theirs or held.their_sizes):
+    if fate is Fate.REMOVED and not held.is_gone_there:
         await official.fetch("official_delete", thread_id=thread.id)
         held = await inventory.take(locked, official)
     if held.is_orphan:

@@ -35,13 +35,15 @@ async def may_use(
     if callable(tenant_from):
         return str(tenant_from(thread.id)) == thread.tenant
     names = (await official.tenants([thread.id], tenant_from)).get(thread.id)
-    if names is None:  # The id is free, unless its last tenant's delete is still under way.
-        return not await reminders.await_another_tenant(official, thread)
+    if names is None:
+        # It has no such thread. The id is free, unless another tenant's delete has left a reminder.
+        return not await reminders.has_another_tenants(official, thread)
     if names == {thread.tenant}:
         return True
     if names and thread.tenant not in names:
         return False
     if not names:
+        # The metadata names no tenant. The records decide, if they point to us or to others only.
         found = await find_records()
         if bool(found.own) != any(each.has_tenant for each in found.others):
             return bool(found.own)
@@ -67,7 +69,7 @@ def with_tenant(
 
 
 async def keep_one_copy(locked: Locked, official: Official, found: Records) -> None:
-    """Refuse a thread that another tenant has. A mere copy with no tenant gives way."""
+    """Refuse a thread that another tenant has. A copy that has no tenant is deleted instead."""
     transaction = locked.transaction
     for record in found.others:
         for [tenant] in await transaction.fetch("tenant_of_key", thread_key=record.thread_key):

@@ -33,10 +33,10 @@ from .records import Fate
 _AT_ONCE = 3
 _ATTEMPTS = 3
 _COPIES_PER_PAGE = 500
-# A group's threads stay locked until all are copied, so it is kept small.
+# Short threads are imported in groups. They stay locked until all are copied, so groups are small.
 _THREADS_PER_GROUP, _BYTES_PER_GROUP = 25, 4 * MIB
-_FATAL = DatabaseUnavailableError, SchemaError
-# All but the first are from rows that no saver wrote.
+FATAL = DatabaseUnavailableError, SchemaError
+# These fail one thread, and not the command. All but the first come from malformed rows.
 _OF_ONE_THREAD = HeaderSaverError, DecodeError, ValueError, TypeError, LookupError, AttributeError
 GONE_THERE = (
     "It was in the official tables before, and may have been deleted there. If those were emptied, "
@@ -99,7 +99,7 @@ class _Import(Struct, frozen=True):
     options: ImportOptions
 
     async def of_source(self) -> AsyncIterator[_Job]:
-        """Short threads go in groups, since a query for each would keep the source busy."""
+        """One job for each group of threads, which is read from the source with few queries."""
         official, key = self.official, self.options.tenant_key
         async for page in official.thread_id_pages():
             sizes = await official.sizes(page)
@@ -126,15 +126,15 @@ class _Import(Struct, frozen=True):
             try:
                 work = partial(self._together, threads)
                 return failed + await self.scope.database.transact(work, waits_on_others=True)
-            except _FATAL:
+            except FATAL:
                 raise
             except _OF_ONE_THREAD:
-                pass  # One by one, the thread at fault fails alone.
+                pass  # They are tried again one by one, so that only the thread at fault fails.
         return failed + [await _attempt(self.alone, thread) for thread in threads]
 
     async def _together(self, threads: list[Thread], transaction: Transaction) -> list[Outcome]:
         # The locks come first, or a thread that a shadow deletes after the read would come back.
-        # In key order, as a delete of many threads takes them.
+        # They are taken in key order, as a delete of many threads takes them, to avoid a deadlock.
         locks = [await self._lock(transaction, t) for t in sorted(threads, key=lambda t: t.key)]
         new = [each.thread.id for each in locks if not each.row["seq"]]
         known = [each.thread.id for each in locks if each.row["seq"]]
@@ -143,6 +143,7 @@ class _Import(Struct, frozen=True):
         read |= await official.read(known, with_values=False)
         source = ReadAhead(official, read)
         outcomes = [await _import(locked, source, self.options) for locked in locks]
+        # `source` answered from memory, so no copy has yet seen whether the source has changed.
         copied = [each.thread.id for each in outcomes if each.copied]
         for thread_id, now in (await official.read(copied, with_values=False)).items():
             if not read[thread_id].index.keys() <= now.index.keys():
@@ -194,7 +195,7 @@ async def _attempt(copy: Callable[[Thread], Awaitable[Outcome]], thread: Thread)
     for _ in range(_ATTEMPTS):
         try:
             return await copy(thread)
-        except _FATAL:
+        except FATAL:
             raise
         except _OF_ONE_THREAD as error:
             failure = str(error) if isinstance(error, HeaderSaverError) else repr(error)
@@ -220,10 +221,10 @@ async def _in_parallel(jobs: AsyncIterator[_Job]) -> AsyncIterator[Outcome]:
 
 
 async def _tenant_of(scope: Scope, options: ImportOptions, thread: Thread, names: set[str]) -> str:
-    """`names` are those that the thread's metadata has."""
+    """`names` are the tenants that the thread's metadata names."""
     if options.tenant_key is None:
         return scope.tenant
-    if not names:  # A shadow or an export may have known.
+    if not names:  # A tenant may hold the thread already, through a shadow or an export.
         database = scope.database
         for record in (await records.find(database, thread)).others:
             names.update(
@@ -242,7 +243,7 @@ async def _tenant_of(scope: Scope, options: ImportOptions, thread: Thread, names
 async def _copies_not_in(
     official: Official, scope: Scope, tenant: str | None
 ) -> AsyncIterator[Thread]:
-    """A tenant's mere copies, or with None everyone's, whose ids the official saver lacks."""
+    """A tenant's copies, or with None everyone's, whose ids the official saver lacks."""
     after = "0" * 32
     while page := await scope.database.fetch(
         "copies", after=after, tenant=tenant, limit=_COPIES_PER_PAGE
@@ -260,7 +261,8 @@ async def _copies_not_in(
 async def _import(locked: Locked, official: Official, options: ImportOptions) -> Outcome:
     thread, transaction = locked.thread, locked.transaction
     if await reminders.ours(locked):
-        return Outcome(thread, "in both")  # The source still has what was removed here.
+        # A delete or a prune here has not reached the source, so a copy would undo it.
+        return Outcome(thread, "in both")
     held = await inventory.take(locked, official)
     found = await records.find(transaction, thread)
     fate = Fate.LIVES if options.restore_deleted else found.fate_of(held.theirs)
@@ -273,7 +275,7 @@ async def _import(locked: Locked, official: Official, options: ImportOptions) ->
         await inventory.drop_if_unused(locked, await locked.usage())
         return Outcome(thread, "deleted")
 
-    # A shadow's reminder shows that the source removed it on purpose.
+    # If a shadow has left a reminder, the original was removed on purpose, so nobody is asked.
     for_us = reminders.theirs_in(held, thread) if not held.has_common_history else []
     is_dropped = held.is_orphan and (bool(for_us) or options.orphans == "drop")
     if is_dropped:
@@ -309,11 +311,11 @@ async def _export(
         raise TransferError(_UNFINISHED)
     held = await inventory.take(locked, official)
     found = await records.find(transaction, thread)
-    is_gone_there = held.ours and not (held.theirs or held.their_sizes)
-    if is_gone_there and found.own and found.own.removed_at is None and not restore_deleted:
+    was_in_both = found.own is not None and found.own.removed_at is None
+    if was_in_both and held.ours and held.is_gone_there and not restore_deleted:
         raise TransferError(GONE_THERE)
     fate = found.fate_of(held.theirs) if held.theirs else Fate.LIVES
-    # The target can be any database, so times alone do not show that its thread is the same.
+    # The target can be any database, so a delete there needs the hashes to match, not just times.
     is_sure = fate is Fate.REMOVED and (found.own is None or found.own.is_of(held.theirs))
     if is_sure:
         await official.fetch("official_delete", thread_id=thread.id)

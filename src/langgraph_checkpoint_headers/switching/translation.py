@@ -36,7 +36,7 @@ def from_blob(blob: TaggedBytes, codec: Codec, *, is_snapshot: bool = False) -> 
 
 
 def _is_snapshot(tag: str, data: bytes) -> bool:
-    """Only one checkpoint marks a snapshot, and all that share its version are given it."""
+    """Read from the bytes, since only the first checkpoint that uses a snapshot marks it as one."""
     if tag == MSGPACK and (at := _EXT_CODE_AT.get(data[:1])):
         return data[at] == jsonplus.EXT_DELTA_SNAPSHOT
     return tag == "json" and data.startswith(_JS_SNAPSHOT)
@@ -50,7 +50,7 @@ def to_blob(value: Value, codec: Codec) -> TaggedBytes:
 
 
 def values_of(stored: Stored, codec: Codec) -> dict[str, Value]:
-    """A blob overrides what is inline, where `true` marks it as a `DeltaChannel`'s snapshot."""
+    """A value is a blob or is in the checkpoint's JSON. A blob with `true` there is a snapshot."""
     inline = stored.checkpoint.get("channel_values") or {}
     values = {
         name: from_blob(blob, codec, is_snapshot=inline.get(name) is True)
@@ -65,7 +65,7 @@ def values_of(stored: Stored, codec: Codec) -> dict[str, Value]:
 
 
 def inline_form(value: Value, codec: Codec) -> object:
-    """What the official saver would keep in the checkpoint's JSON, unless that is in clear."""
+    """What the official saver keeps in the checkpoint's JSON. With a key, that is only a None."""
     if value.tag == "null":
         return None
     is_plain = codec.cipher is None and _is_stock(codec) and value.tag == MSGPACK
