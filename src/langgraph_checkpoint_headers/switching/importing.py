@@ -20,7 +20,7 @@ from ..storage.values import Value
 from ..threads import rewrite
 from ..threads.locking import Locked
 from ..writing.calls import AnyCall, PutCall, WritesCall
-from . import inventory, translation
+from . import inventory, records, translation
 from .inventory import Inventory, digest
 from .official import Official
 from .official_rows import CheckpointKey, SlotKey, Stored, StoredWrite
@@ -50,10 +50,10 @@ async def copy_in(
     locked: Locked, official: Official, held: Inventory, metadata_filter: MetadataFilter
 ) -> int:
     """Return how many checkpoints and pending writes were copied."""
-    if locked.row["seq"] and not (held.ours or held.our_slots):
+    if locked.row["seq"] and held.is_empty_here:
         # `write` makes a copy only of a thread that has had no call. Making an empty thread counts
         # as one, and without this a later delete in the official saver would be undone.
-        await locked.transaction.fetch("set_is_copy", thread_key=locked.thread.key, is_copy=True)
+        await records.mark_copy(locked, is_copy=True)
     checkpoints, slots = held.to_import()
     if not checkpoints and not slots:
         return 0

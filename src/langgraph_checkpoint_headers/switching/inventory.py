@@ -47,6 +47,10 @@ class Inventory(Struct, frozen=True):
         return not self.ours.keys().isdisjoint(self.theirs)
 
     @property
+    def is_empty_here(self) -> bool:
+        return not (self.ours or self.our_slots)
+
+    @property
     def is_gone_there(self) -> bool:
         return not (self.theirs or self.their_sizes)
 

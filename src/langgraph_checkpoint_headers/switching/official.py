@@ -85,6 +85,9 @@ class Official:
     async def fetch(self, name: str, /, **arguments: object) -> Sequence[Any]:
         return await self.run(*statement(name).bind(**arguments))
 
+    async def delete(self, thread_id: str) -> None:
+        await self.fetch("official_delete", thread_id=thread_id)
+
     async def thread_id_pages(self) -> AsyncIterator[list[str]]:
         after = None
         while page := await self.fetch("official_threads", after=after, limit=_THREADS_PER_PAGE):

@@ -14,6 +14,8 @@ from msgspec import Struct
 from ..keys import NO_TENANT, Thread
 from ..postgres.database import Queryable, Row
 from ..scope import Scope
+from ..threads import locking
+from ..threads.locking import Locked
 from .official import Official
 from .official_rows import CheckpointKey, Indexed
 
@@ -75,6 +77,14 @@ class Records(Struct, frozen=True):
     own: Record | None
     others: list[Record]
 
+    async def other_tenants(self, session: Queryable) -> list[str]:
+        """The names of the other tenants, of those that still have their thread."""
+        return [
+            tenant
+            for record in self.others
+            for [tenant] in await session.fetch("tenant_of_key", thread_key=record.thread_key)
+        ]
+
     def fate_of(self, theirs: dict[CheckpointKey, Indexed]) -> Fate:
         if self.own:
             return self.own.fate_of(theirs)
@@ -107,6 +117,18 @@ async def remember(session: Queryable, thread: Thread, first_id: str | None) -> 
 
 async def forget(session: Queryable, thread: Thread) -> None:
     await session.fetch("forget_shared", thread_key=thread.key)
+
+
+async def follow_delete(locked: Locked) -> Locked:
+    """Delete our thread because theirs is gone. No record stays, as no delete is left to follow."""
+    locked = await locking.empty(locked)
+    await forget(locked.transaction, locked.thread)
+    return locked
+
+
+async def mark_copy(locked: Locked, *, is_copy: bool) -> None:
+    """The next call that the official saver does not store first clears the mark."""
+    await locked.transaction.fetch("set_is_copy", thread_key=locked.thread.key, is_copy=is_copy)
 
 
 async def removed_here(

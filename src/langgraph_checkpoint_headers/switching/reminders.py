@@ -65,9 +65,8 @@ def asks(reminders: Iterable[str], action: Action) -> bool:
 
 
 async def ours(locked: Locked) -> list[str]:
-    return (
-        [row[0] for row in await locked.fetch("reminders", ns_key=KEY)] if locked.row["seq"] else []
-    )
+    found = await locked.fetch("reminders", ns_key=KEY) if locked.row["seq"] else []
+    return [each for [each] in found]
 
 
 async def clear_ours(locked: Locked) -> None:

@@ -162,7 +162,7 @@ async def _remove_in_old(pair: Pair, locked: Locked) -> None:
     if not (for_old := await reminders.ours(locked)):
         return
     if reminders.asks(for_old, "delete"):
-        await pair.official.fetch("official_delete", thread_id=locked.thread.id)
+        await pair.official.delete(locked.thread.id)
         await records.forget(locked.transaction, locked.thread)
     else:
         await pair.prune_old([locked.thread.id])
@@ -180,9 +180,7 @@ async def _remove_in_new(pair: Pair, locked: Locked, for_us: list[str]) -> Locke
         if not (held.is_orphan and held.theirs):
             await policy.keep_latest(locked)
             return await locking.lock_or_create(pair.scope, locked.transaction, locked.thread)
-    locked = await locking.empty(locked)
-    await records.forget(locked.transaction, locked.thread)
-    return locked
+    return await records.follow_delete(locked)
 
 
 async def _exchange(pair: Pair, locked: Locked) -> Verdict:
@@ -194,7 +192,7 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
     if fate is Fate.WENT_ON:
         return _WENT_ON
     if fate is Fate.REMOVED and not held.is_gone_there:
-        await official.fetch("official_delete", thread_id=thread.id)
+        await official.delete(thread.id)
         held = await inventory.take(locked, official)
     if held.is_orphan:
         return _ORPHAN
@@ -206,7 +204,7 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
     await records.remember(locked.transaction, thread, held.first_id)
     copied = await importing.copy_in(locked, official, held, pair.metadata_filter)
     # If all that we hold came from the official saver, then it has pruned whatever it now lacks.
-    if not held.is_copy and (held.ours or held.our_slots):
+    if not held.is_copy and not held.is_empty_here:
         if copied:
             held = await inventory.take(locked, official)
         try:
@@ -214,5 +212,5 @@ async def _exchange(pair: Pair, locked: Locked) -> Verdict:
         except TransferError as error:
             return unchecked(error)  # What was copied to the new saver is still committed.
         if pair.reads_old:
-            await locked.transaction.fetch("set_is_copy", thread_key=thread.key, is_copy=True)
+            await records.mark_copy(locked, is_copy=True)
     return Verdict(Standing.IN_STEP)

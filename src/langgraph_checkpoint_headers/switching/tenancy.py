@@ -71,13 +71,12 @@ def with_tenant(
 async def keep_one_copy(locked: Locked, official: Official, found: Records) -> None:
     """Refuse a thread that another tenant has. A copy that has no tenant is deleted instead."""
     transaction = locked.transaction
-    for record in found.others:
-        for [tenant] in await transaction.fetch("tenant_of_key", thread_key=record.thread_key):
-            scope = replace(locked.scope, tenant=tenant)
-            other = await locking.lock(scope, transaction, scope.thread(locked.thread.id))
-            if other is None or not (await inventory.take(other, official)).has_common_history:
-                continue
-            if tenant != NO_TENANT or not other.row["is_copy"]:
-                raise TransferError("It is here already, under another tenant or under none.")
-            await locking.delete_keys(transaction, [other.thread.key])
-            await records.forget(transaction, other.thread)
+    for tenant in await found.other_tenants(transaction):
+        scope = replace(locked.scope, tenant=tenant)
+        other = await locking.lock(scope, transaction, scope.thread(locked.thread.id))
+        if other is None or not (await inventory.take(other, official)).has_common_history:
+            continue
+        if tenant != NO_TENANT or not other.row["is_copy"]:
+            raise TransferError("It is here already, under another tenant or under none.")
+        await locking.delete_keys(transaction, [other.thread.key])
+        await records.forget(transaction, other.thread)

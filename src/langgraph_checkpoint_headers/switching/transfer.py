@@ -225,12 +225,8 @@ async def _tenant_of(scope: Scope, options: ImportOptions, thread: Thread, names
     if options.tenant_key is None:
         return scope.tenant
     if not names:  # A tenant may hold the thread already, through a shadow or an export.
-        database = scope.database
-        for record in (await records.find(database, thread)).others:
-            names.update(
-                row[0]
-                for row in await database.fetch("tenant_of_key", thread_key=record.thread_key)
-            )
+        found = await records.find(scope.database, thread)
+        names.update(await found.other_tenants(scope.database))
     if not names and options.no_tenant:
         return NO_TENANT
     if len(names) != 1:
@@ -244,7 +240,7 @@ async def _copies_not_in(
     official: Official, scope: Scope, tenant: str | None
 ) -> AsyncIterator[Thread]:
     """A tenant's copies, or with None everyone's, whose ids the official saver lacks."""
-    after = "0" * 32
+    after = locking.FIRST_KEY
     while page := await scope.database.fetch(
         "copies", after=after, tenant=tenant, limit=_COPIES_PER_PAGE
     ):
@@ -279,13 +275,12 @@ async def _import(locked: Locked, official: Official, options: ImportOptions) ->
     for_us = reminders.theirs_in(held, thread) if not held.has_common_history else []
     is_dropped = held.is_orphan and (bool(for_us) or options.orphans == "drop")
     if is_dropped:
-        locked = await locking.empty(locked)
-        await records.forget(transaction, thread)
+        locked = await records.follow_delete(locked)
         held = await inventory.take(locked, official)
     elif held.is_orphan and options.orphans is None:
         return Outcome(thread, "orphan")
     elif held.is_orphan and not held.theirs:
-        await transaction.fetch("set_is_copy", thread_key=thread.key, is_copy=False)
+        await records.mark_copy(locked, is_copy=False)
         await records.forget(transaction, thread)
         return Outcome(thread, "kept")
     elif held.ours and reminders.asks(for_us, "delete"):
@@ -318,7 +313,7 @@ async def _export(
     # The target can be any database, so a delete there needs the hashes to match, not just times.
     is_sure = fate is Fate.REMOVED and (found.own is None or found.own.is_of(held.theirs))
     if is_sure:
-        await official.fetch("official_delete", thread_id=thread.id)
+        await official.delete(thread.id)
         held = await inventory.take(locked, official)
     elif fate is not Fate.LIVES:
         raise TransferError("It was deleted here, and has changed there. Delete it there.")

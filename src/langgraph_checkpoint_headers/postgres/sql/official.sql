@@ -17,7 +17,7 @@ SELECT count(*) FROM (SELECT DISTINCT thread_id FROM checkpoints) threads
 thread_id = ANY ($thread_ids::text::text[])
 
 -- name: official_tenants
--- Null stands for the checkpoints that name none.
+-- Each thread with each tenant that its checkpoints name, and with null if one of them names none.
 SELECT DISTINCT thread_id, nullif(metadata->>$key::text, '') FROM checkpoints WHERE {official_in_page}
 
 -- name: official_sizes
@@ -64,7 +64,8 @@ coalesce(pg_column_size(blob), 0), coalesce(octet_length(blob), 0)
 
 -- name: official_checkpoints
 -- One statement, so that a prune cannot take the blobs of a checkpoint that was read.
--- The first LIMIT tells the planner how few are wanted. It would guess 100, and compile the plan.
+-- The LIMIT on the keys tells the planner how few there are. Otherwise it guesses 100, and thinks
+-- the query costly enough to spend time on JIT compilation.
 WITH wanted AS MATERIALIZED (
     SELECT c.*, (
         SELECT json_object_agg(v.key, v.value)
@@ -169,8 +170,9 @@ WHERE thread_id = $thread_id::text AND checkpoint_ns = $namespace::text
   AND $reminders::text::jsonb ? checkpoint_id
 
 -- name: official_fingerprint
--- Equal to `fingerprint` while both savers hold the same checkpoints and finished tasks from id
--- $oldest_id on, and no reminder. Then the interrupts, resumes and errors from id $recent_id on.
+-- One row equals `fingerprint` while both savers hold the same checkpoints and finished tasks from
+-- $oldest_id on, and no reminder. The other rows are the interrupts, resumes and errors from id
+-- $recent_id on.
 SELECT NULL, NULL, NULL, NULL, NULL, concat_ws(' ',
     (SELECT coalesce(sum(hashtext(checkpoint_id)), 0) FROM checkpoints
      WHERE thread_id = $thread_id::text AND checkpoint_id COLLATE "C" >= $oldest_id::text),

@@ -1,6 +1,9 @@
 -- name: fingerprint
--- See `official_fingerprint`. Two savers prune differently, so a pruned thread ($is_trimmed) is
--- compared from its oldest checkpoint on. $reminders_key is the namespace of reminders.
+-- Our half of a quick comparison: two sums of hashes, of the checkpoints and of the finished tasks.
+-- `official_fingerprint` gives the same sums if the savers agree. The savers prune differently, so
+-- a pruned thread is compared from our oldest checkpoint on. A reminder counts as a task, so that
+-- the sums differ while there is one. The array has the calls that hold an interrupt, a resume or
+-- an error, whose values can change with no change to the sums.
 WITH oldest AS MATERIALIZED (
     SELECT coalesce(min(checkpoint_id), '') AS id FROM {schema}.headers
     WHERE {of_thread} AND ns_key = 0 AND serves IS NULL AND $is_trimmed
@@ -42,7 +45,8 @@ SELECT tenant FROM {schema}.threads WHERE thread_key = $thread_key
 (deleted_at IS NOT NULL OR expired_before IS NOT NULL)
 
 -- name: shadow_facts
--- No row if we hold neither the thread nor a record of it.
+-- No row if we hold neither the thread nor a record of it. `is_shared` says that we hold both, and
+-- that the record shows no delete or expiry.
 SELECT partition_key, head_id, is_copy, trimmed_channels IS NOT NULL AS is_trimmed,
        partition_key IS NOT NULL AND is_removed IS FALSE AS is_shared
 FROM (SELECT * FROM {schema}.threads WHERE thread_key = $thread_key AND seq > 0) thread
