@@ -75,6 +75,30 @@ async def test_forks_and_left_streams_are_no_conflict(shadows, durability):
     )
 
 
+async def test_new_run_waits_for_every_step_that_a_left_run_has_yet_to_save(shadows, old):
+    """The steps wait for nothing, so they run far ahead of their saves."""
+    steps, is_at_last_step = 20, asyncio.Event()
+
+    async def step(state):
+        if len(state["log"]) > steps:
+            is_at_last_step.set()
+            await asyncio.Future()
+        return {"log": ["step"]}
+
+    async def again(_):
+        return "step"
+
+    builder = StateGraph(graphs.Log).add_node(step).add_edge(START, "step")
+    graph = builder.add_conditional_edges("step", again).compile(checkpointer=shadows[0])
+    left = asyncio.create_task(graph.ainvoke({"log": ["go"]}, thread(), durability="async"))
+    await is_at_last_step.wait()
+    left.cancel()
+    final = await turns(echo(shadows[0]), 1)
+    await asyncio.wait([left])
+    assert final["log"][:-1] == ["go", *["step"] * steps, "turn 0"]
+    assert (await state_of(echo(old)))[0] == final
+
+
 @EVERY_DURABILITY
 @pytest.mark.parametrize("earlier", [0, 1], ids=["new thread", "old thread"])
 async def test_thread_that_is_deleted_while_it_runs_stays_gone(shadows, old, earlier, durability):

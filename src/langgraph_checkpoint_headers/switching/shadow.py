@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import time
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -89,7 +90,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             raise InvalidInputError(f'read_from must be "old" or "new", not {read_from!r}.')
         super().__init__()
         self.read_from, self.compare = read_from, compare
-        self._tenant_from = tenant_from
+        self._tenant_from, self._timeout = tenant_from, timeout
         self._use(old, new)
         kept = frozenset(map(str, check_names("keep_metadata", keep_metadata)))
         self._checker = Checker(self._old_side, read_from == "old", timeout, tenant_from, kept)
@@ -97,6 +98,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         self._standings: LRUCache[str, Standing] = LRUCache(100_000)
         self._saving: dict[asyncio.Future[Any], str] = {}
         """The calls that are on their way to both sides, with the keys of their threads."""
+        self._saves_begun: LRUCache[str, int] = LRUCache(100_000)
 
     def _use(self, old: BaseCheckpointSaver[Any], new: BaseHeaderSaver) -> None:
         self.old, self.new = old, new
@@ -168,7 +170,9 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         thread, standing = address.thread, self._standings.get(address.thread.key)
         # A subgraph's load, which has a task's id, relies on the check of its parent's load.
         if standing is None or conventions.TASK_ID not in config["configurable"]:
-            standing = await self._check_when_saved(thread, address.checkpoint_id)
+            may_write = conventions.update_marker(config) is not None
+            check = self._check_when_saved if may_write else self._check
+            standing = await check(thread, address.checkpoint_id)
         serving = self._side_for(standing)
         run = runs.begin(config, address) if serving is self._old_side else None
         if run is not None:
@@ -362,6 +366,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
 
         saved = asyncio.create_task(save())
         self._saving[saved] = thread.key
+        self._saves_begun[thread.key] = self._saves_begun.get(thread.key, 0) + 1
         saved.add_done_callback(self._saving.pop)
         # The call goes on if its caller is cancelled, or it might reach only one side.
         return await asyncio.shield(saved)
@@ -395,13 +400,19 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         return self._read_side
 
     async def _check_when_saved(self, thread: Thread, checkpoint_id: str | None) -> Standing:
-        """Wait for calls under way, such as the last ones of a run whose caller has just left."""
-        standing = await self._check(thread, checkpoint_id)
-        for _ in range(get.MOST_LOADS):
+        """Check until no call of the thread is saved meanwhile, or `timeout` has passed.
+
+        A run whose caller has left it hands over its last puts one at a time, however many there
+        are. A new run that loaded the thread between two of them would be refused.
+        """
+        deadline = time.monotonic() + self._timeout
+        while True:
+            begun = self._saves_begun.get(thread.key)
             if saving := [call for call, key in self._saving.items() if key == thread.key]:
-                await asyncio.wait(saving)
-                standing = await self._check(thread, checkpoint_id)
-        return standing
+                await asyncio.wait(saving, timeout=deadline - time.monotonic())
+            standing = await self._check(thread, checkpoint_id)
+            if self._saves_begun.get(thread.key) == begun or time.monotonic() >= deadline:
+                return standing
 
     async def _check(self, thread: Thread, checkpoint_id: str | None = None) -> Standing:
         standing = await self._checker.check(self.scope, thread, checkpoint_id)
