@@ -6,12 +6,13 @@ import sys
 from contextlib import suppress
 
 import pytest
+from langgraph.checkpoint.base.id import uuid6
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import RunControl
 from langgraph.types import Send, interrupt
 
-from langgraph_checkpoint_headers import DatabaseError, HeaderSaver
+from langgraph_checkpoint_headers import DatabaseError, HeaderSaver, ThreadConflictError
 from langgraph_checkpoint_headers.writing import batcher
 from langgraph_checkpoint_headers.writing.writer import Writer
 from tests.calls.test_claims import elsewhere
@@ -377,3 +378,72 @@ async def test_what_a_killed_worker_has_stored_is_a_prefix_that_resumes(url, sch
     await worker.wait()
     for name in "0123":
         assert await resume_and_check(other, name)
+
+
+@BOTH_STATES
+@pytest.mark.parametrize("how", ["question", "inner question", "error"])
+async def test_question_or_an_error_is_sent_at_once(saver, other, held_back, state, how):
+    with suppress(RuntimeError):
+        await asyncio.wait_for(turns(ending(saver, state, how)[0], 1), 30)
+    assert (await other.aget_thread("t")).status == ("error" if how == "error" else "interrupted")
+
+
+async def test_full_queue_is_sent_at_once(saver, other, held_back, monkeypatch):
+    async def look(_):
+        await elsewhere(until(lambda: other.aget_tuple(thread())))
+        return {"log": ["seen"]}
+
+    monkeypatch.setattr(batcher, "_MAX_CALLS", 6)
+    assert (await turns(chain(saver, Log, *[step] * 5, look), 1))["log"][-1] == "seen"
+
+
+async def test_put_that_appends_to_a_transcript_gets_its_own_conflict(saver, other, held_back):
+    """LangGraph answers that by forking the transcript."""
+    await graphs.talking(saver, graphs.Transcript).ainvoke(graphs.said("a"), thread())
+    latest, put = (await saver.aget_tuple(thread())).config, saver.aput
+
+    async def be_forestalled(*arguments):
+        del saver.aput
+        await elsewhere(graphs.talking(other, graphs.Transcript).ainvoke(graphs.said("b"), latest))
+        return await put(*arguments)
+
+    saver.aput = be_forestalled
+    final = await graphs.talking(saver, graphs.Transcript).ainvoke(graphs.said("c"), latest)
+    history = await listed(graphs.talking(other, graphs.Transcript).aget_state_history(thread()))
+    assert final["messages"][2].text == "c" and final in [each.values for each in history]
+
+
+async def test_careful_way_judges_each_put_after_its_parent_is_stored(
+    saver, other, commits, held_back
+):
+    async def prune(_):
+        await other.aprune(["t"])
+        return {"log": ["pruned"]}
+
+    await turns(echo(saver, DeltaLog), 1)
+    final = await turns(chain(saver, DeltaLog, prune), 1)
+    assert final == (await state_of(echo(other, DeltaLog)))[0] and commits[1:] == ["Pw", "PwP"]
+
+
+async def test_careful_write_does_not_hide_a_rivals_turn_in_a_subgraphs_memory(saver, other):
+    memory, has_rival, is_judged = on(checkpoint_ns="inner"), asyncio.Event(), asyncio.Event()
+
+    async def remember(_):
+        latest = await other.aget_tuple(memory)
+        await put(other, latest.config, {"log": ["rival"]}, id=str(uuid6()))
+        has_rival.set()
+        await is_judged.wait()
+
+    async def sibling(_):
+        await has_rival.wait()
+
+    async def write(config, writes, task_id, task_path=""):
+        await put_writes(config, writes, task_id, task_path)
+        if "sibling" in task_path:
+            is_judged.set()
+
+    put_writes, saver.aput_writes = saver.aput_writes, write
+    builder = StateGraph(Log).add_node("inner", echo(True, node=remember)).add_node(sibling)
+    graph = builder.add_edge(START, "inner").add_edge(START, "sibling").compile(saver)
+    with pytest.raises(ThreadConflictError):
+        await turns(graph, 1, durability="sync")

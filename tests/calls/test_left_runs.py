@@ -209,3 +209,17 @@ async def test_late_calls_are_refused_and_logged_once_anyone_else_has_come(
     before = await row_counts(sql)
     await left.aclose()
     assert await row_counts(sql) == before and "were not stored" in caplog.text
+
+
+async def test_nothing_is_taken_back_once_a_prune_has_left_nothing_else(saver, other):
+    async def close_and_prune():
+        await left.aclose()
+        await other.aprune(["t"])
+
+    await turns(echo(saver), 1)
+    left = chain(saver, Log, step, step).astream({"log": ["left"]}, thread(), durability="exit")
+    await anext(left)
+    overtaken_after_its_load(saver, close_and_prune)
+    with pytest.raises(ThreadConflictError):
+        await echo(saver).ainvoke(Command(update={"goal": "x"}), thread(), durability="sync")
+    assert (await state_of(echo(other)))[0]["log"][:3] == [*log_of(1), "left"]
