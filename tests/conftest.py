@@ -1,7 +1,6 @@
 """One server for the whole run, and for each test a schema that is as a migration leaves it."""
 
 import asyncio
-import gc
 import os
 import sys
 from contextlib import asynccontextmanager, closing
@@ -46,10 +45,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a Citus cluster: pass --citus-url"))
         if item.get_closest_marker("single_server") and on_citus:
             item.add_marker(pytest.mark.skip(reason="looks inside one server, and this is Citus"))
-
-
-def pytest_collection_finish():
-    gc.freeze()  # Or each full collection would walk all that has been imported.
 
 
 @pytest.hookimpl(optionalhook=True)
