@@ -27,7 +27,7 @@ from ..writing import conflicts
 # A worker waits for its clock to catch up with a thread's by at most this many seconds.
 _MOST_SKEW = 1
 # A run loads its thread again while the saver's last run on it makes calls, but not for ever.
-MOST_LOADS = 3
+_MOST_LOADS = 3
 
 
 class Loaded(Struct, frozen=True):
@@ -101,7 +101,7 @@ async def _start(
             request["touch"] = True
     earlier = shared.runs.unfinished(thread)
     run.follow(earlier)
-    for _ in range(MOST_LOADS):
+    for _ in range(_MOST_LOADS):
         calls = len(earlier.family) if earlier else 0
         await shared.batcher.flush(thread)
         reply, loaded = await _load(scope, address, None, dict(request))
