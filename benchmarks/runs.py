@@ -16,6 +16,8 @@ from .latency import far_away
 RUNS = [
     ("200-turn chat", w.chat(200), 3),
     ("5-turn chat", w.chat(5), 61),
+    ('5-turn chat, `durability="sync"`', w.chat(5, durability="sync"), 31),
+    ('5-turn chat, `durability="exit"`', w.chat(5, durability="exit"), 31),
     ("64 5-turn chats at once", w.chat(5, threads=64), 5),
     ("300-way fan-out", w.fan_out(300), 11),
     ("200-turn `DeltaChannel` chat", w.chat(200, w.DeltaChat), 5),
@@ -29,6 +31,7 @@ RUNS = [
     ("500 tiny steps", w.counter(500), 5),
     ("100 subgraph calls", w.subgraph_calls(100), 5),
     ("50 interrupts and resumes", w.approvals(), 5),
+    ("50 breakpoints and resumes", w.breakpoints(), 5),
     ("5 rounds of 20 parallel subgraphs", w.parallel_subgraphs(), 5),
     ("60 fields, of which 3 change", w.many_fields(), 5),
     ("30 turns, each regenerated", w.regenerated_answers(), 5),
@@ -69,7 +72,7 @@ async def other_settings(bench):
 async def sizes(bench):
     bench.heading("Disk, and WAL", "official", "ours", "ratio", "official", "ours", "ratio")
     for title, work, _ in RUNS:
-        if title != "5-turn chat" and bench.wants(f"{title}, size"):
+        if not title.startswith("5-turn chat") and bench.wants(f"{title}, size"):
             await size_row(bench, title, work)
 
 

@@ -34,12 +34,12 @@ class TranscriptChat(TypedDict, total=False):
     status: str
 
 
-def chat(turns, state=agent.Chat, threads=1):
+def chat(turns, state=agent.Chat, threads=1, **options):
     builder = agent.build(state)
 
     async def converse(graph, thread_id):
         for turn in range(turns):
-            final = await graph.ainvoke(agent.question(turn), on(thread_id))
+            final = await graph.ainvoke(agent.question(turn), on(thread_id), **options)
         assert len(final["messages"]) == 4 * turns
 
     async def run(saver, thread_id):
@@ -318,6 +318,27 @@ def approvals(rounds=50):
             await graph.ainvoke({"drafts": []}, on(thread_id))
             final = await graph.ainvoke(Command(resume=True), on(thread_id))
         assert len(final["drafts"]) == rounds
+
+    return run
+
+
+def breakpoints(rounds=50):
+    """Nothing tells a saver that such a run has stopped, so it cannot know to hurry."""
+
+    class State(TypedDict):
+        count: int
+
+    async def add(state):
+        return {"count": state["count"] + 1}
+
+    builder = StateGraph(State).add_node(add).add_edge(START, "add")
+
+    async def run(saver, thread_id):
+        graph = builder.compile(checkpointer=saver, interrupt_before=["add"])
+        for count in range(rounds):
+            await graph.ainvoke({"count": count}, on(thread_id))
+            final = await graph.ainvoke(None, on(thread_id))
+        assert final["count"] == rounds
 
     return run
 
