@@ -255,7 +255,10 @@ async def test_cache_stays_under_its_cap(open_saver):
 
 def test_every_exported_error_descends_from_one_base():
     errors = [getattr(package, name) for name in package.__all__ if name.endswith("Error")]
-    assert set(errors) == {HeaderSaverError, *_descendants(HeaderSaverError)}
+    # By name, since a stopped run raises a subclass of RunStoppedError that has the same one.
+    found = [HeaderSaverError, *_descendants(HeaderSaverError)]
+    assert {each.__name__ for each in errors} == {each.__name__ for each in found}
+    assert set(errors) <= set(found)
 
 
 def _descendants(kind):
