@@ -17,6 +17,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 
+from . import old_formats
 from .errors import UsageError
 
 # The versions.
@@ -215,20 +216,19 @@ NOT_NODES = ("__interrupt__", "__input__", "__snapshot_bumps__")
 START, TO_NODE, _JOIN = "__start__", "branch:to:", "join:"
 # The channels that start a node. Each but the first ends in the name of that node.
 TRIGGERS = (START, TO_NODE, _JOIN)
-# Before format 4 there were more.
-OLD_TRIGGERS = (*TRIGGERS, "start:", "branch:")
+OLD_TRIGGERS = (*TRIGGERS, *old_formats.TRIGGERS)
 
 
 def has_work_left(
     checkpoint: Mapping[str, Any], valued: Collection[str], value_of: Callable[[str], Any]
 ) -> bool:
     """Whether it holds a send, or a trigger that its node has not seen. In doubt, it does."""
-    if checkpoint.get("pending_sends") or (TASKS in valued and value_of(TASKS)):
+    if checkpoint.get(old_formats.PENDING_SENDS) or (TASKS in valued and value_of(TASKS)):
         return True
     versions = checkpoint.get("channel_versions") or {}
     seen = checkpoint.get("versions_seen") or {}
 
-    is_old = checkpoint.get("v", 4) < 4
+    is_old = old_formats.predates_v4(checkpoint)
     triggers = OLD_TRIGGERS if is_old else TRIGGERS
 
     def is_due(channel: str, node: str) -> bool:

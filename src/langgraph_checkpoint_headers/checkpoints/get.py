@@ -9,16 +9,17 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
-from .. import conventions, telemetry
+from .. import conventions, old_formats, telemetry
 from ..caching.cache import Cached, Known
 from ..errors import CheckpointRemovedError
 from ..keys import ROOT_KEY, Address, make_config
+from ..old_formats import METADATA_WRITES
 from ..reading.read_reply import Reading, ReadReply, address_of, read
 from ..reading.thread_row import ThreadRow
 from ..runs.run import Run
 from ..scope import Scope
 from ..storage import headers, pending_writes
-from ..storage.headers import EXTRAS, METADATA_WRITES, Header
+from ..storage.headers import EXTRAS, Header
 from ..storage.pending_writes import INTERRUPTED
 from ..storage.values import Codec, Value
 from ..storage.versions import next_version
@@ -188,8 +189,7 @@ def _is_all_there_is(cached: Cached, known: Known, address: Address, *, wants_wr
         cached.known is known
         and address.ns_key == ROOT_KEY
         and header.id == (address.checkpoint_id or row.head_id)
-        # Before format 4, a checkpoint's sends are its parent's writes.
-        and not (wants_writes and ((row.written_id or "") >= header.id or header.predates_v4))
+        and not (wants_writes and ((row.written_id or "") >= header.id or header.sender_id))
     )
 
 
@@ -221,7 +221,7 @@ def to_tuple(loaded: Loaded, codec: Codec) -> CheckpointTuple:
     parent_config = None
     if header.parent_id is not None:
         parent_config = make_config(thread.id, header.namespace, header.parent_id)
-        if header.serves is None and headers.predates_v4(fields):
+        if header.serves is None and old_formats.predates_v4(fields):
             _add_pending_sends(checkpoint, loaded, codec)
     return CheckpointTuple(
         make_config(thread.id, header.namespace, header.id),
@@ -250,6 +250,4 @@ def _add_pending_sends(checkpoint: Mapping[str, Any], loaded: Loaded, codec: Cod
     header = loaded.header
     parent = Address(loaded.reply.thread, header.namespace, header.ns_key, header.parent_id)
     if sends := to_writes(loaded.reply, parent, codec, [TASKS]):
-        checkpoint["channel_values"][TASKS] = [send for _, _, send in sends]
-        versions = checkpoint["channel_versions"]
-        versions[TASKS] = max(versions.values()) if versions else next_version(None)
+        old_formats.add_sends(checkpoint, [send for _, _, send in sends], next_version(None))

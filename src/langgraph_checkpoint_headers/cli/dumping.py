@@ -9,6 +9,7 @@ import msgspec
 import typer
 from langgraph.checkpoint.serde.types import TASKS, _TranscriptRef
 
+from .. import old_formats
 from ..checkpoints import channels, get, transcripts
 from ..checkpoints.channels import Specs
 from ..checkpoints.get import Loaded
@@ -27,7 +28,7 @@ from .app import Invocation, command
 from .inspecting import Exclude, Filter, Graph, IdleFor, OfStatus, channels_of, selection_of
 
 _THREADS_AT_ONCE = 4
-_NOT_STATE = (*OLD_TRIGGERS, TASKS, headers.EXTRAS, headers.METADATA_WRITES)
+_NOT_STATE = (*OLD_TRIGGERS, TASKS, headers.EXTRAS, old_formats.METADATA_WRITES)
 
 
 @command("dump", without=("as_json",))

@@ -15,6 +15,7 @@ from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from msgspec import Struct
 
+from .. import old_formats
 from ..keys import make_config
 from ..storage.headers import Header
 
@@ -48,7 +49,7 @@ def is_barrier(channel: str) -> bool:
 
 def nodes_of_trigger(channel: str) -> list[str]:
     """The nodes in a channel's name, if it starts a node. That node comes last."""
-    if channel.startswith(("branch:", "start:")):  # Before format 3 there were more kinds.
+    if channel.startswith((_BRANCH, *old_formats.TRIGGERS)):
         return [channel.rpartition(":")[2]]
     return re.split("[:+]", channel)[1:] if is_barrier(channel) else []
 

@@ -7,7 +7,7 @@ from langgraph.checkpoint.serde.types import _TranscriptRef
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import telemetry
+from .. import old_formats, telemetry
 from ..checkpoints import delta_history, listing, transcripts
 from ..checkpoints.get import Loaded
 from ..conventions import looks_like_call
@@ -134,8 +134,9 @@ def _of_keys(level: Level, tip: Tip) -> Iterator[Found]:
         held += [key for key in tip.input_keys if isinstance(key, str)]
     for name in held:
         if name not in graph.channels and assumptions.is_key(name):
-            # Before format 3, each node that had run left a channel of its own name.
-            if tip.fields.get("v", 4) >= 3 or name not in tip.fields["versions_seen"]:
+            if not (
+                old_formats.has_node_channels(tip.fields) and name in tip.fields["versions_seen"]
+            ):
                 yield "key", level.path + name
             elif name not in graph.nodes:
                 yield "node", level.path + name

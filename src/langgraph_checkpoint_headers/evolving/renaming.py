@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.types import INTERRUPT, TASKS, _DeltaSnapshot
 from msgspec.msgpack import Ext
 from msgspec.structs import replace
 
+from .. import old_formats
 from ..conventions import COUNTERS, ERROR_SOURCE, counted_channels
 from ..storage.headers import Header
 from ..storage.pending_writes import Slot, TaskWrites
@@ -39,7 +40,9 @@ class Renaming:
     ) -> tuple[Header, dict[str, Value]]:
         level, option = self._root.at(header.namespace), ormsgpack.OPT_NON_STR_KEYS
         fields, metadata = ormsgpack.unpackb(header.body, ext_hook=ormsgpack.Ext, option=option)
-        channel = level.channel if fields.get("v", 4) >= 3 else partial(_old_channel, level)
+        channel = (
+            partial(_old_channel, level) if old_formats.has_node_channels(fields) else level.channel
+        )
         for old in level.keys.keys() & counted_channels(metadata):
             if (name := channel(old)) and not assumptions.has_reducer(level.graph.channels[name]):
                 raise RefusalError(f"{old!r} is a DeltaChannel, and {name!r} has no reducer.")
@@ -180,11 +183,8 @@ def _of_fields(
 
 
 def _old_channel(level: Level, name: str) -> str | None:
-    """Before format 3, a node had a channel of its own name, and other triggers than today's."""
-    kind, *parts = name.split(":")
-    if kind in ("start", "branch") and parts[:1] != ["to"]:
-        return ":".join([kind, *map(level.node, parts)])
-    return level.nodes.get(name) or level.channel(name)
+    trigger = old_formats.renamed_trigger(name, level.node)
+    return trigger or level.nodes.get(name) or level.channel(name)
 
 
 def _of_node_names(level: Level, item: Any) -> Any:

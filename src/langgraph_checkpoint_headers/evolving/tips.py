@@ -122,8 +122,8 @@ class Tips(Struct, frozen=True):
         fields, own_metadata = headers.decode_body(header.body)
         rows = self._writes(header, header.id)
         tasks = [task for _, task in rows]
-        if headers.predates_v4(fields):  # Its sends are its parent's writes.
-            rows += self._writes(header, header.parent_id)
+        if sender_id := header.sender_id:
+            rows += self._writes(header, sender_id)
         names = [e for e in header.manifest if e in (TASKS, START) or assumptions.is_barrier(e)]
         [stored] = self.reply.channels([(header, names)]) if names else [{}]
         sending = [

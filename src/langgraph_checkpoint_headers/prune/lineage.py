@@ -47,7 +47,7 @@ async def find_ancestors(
             head.id: ancestors.replayed_channels(head, named[ns_key]) if ns_key in named else set()
             for head in kept
         }
-        senders = {head.parent_id for head in kept if head.predates_v4}
+        senders = set(filter(None, (head.sender_id for head in kept)))
         namespace = {head.id: head for head in kept}
         others = {id: unvalued[ns_key, id] - names for id, names in replayed.items()}
         await _walk(locked, namespace, unread[ns_key], others, senders)
@@ -75,7 +75,7 @@ async def _walk(
     namespace: dict[str, Header],
     unread: dict[str, Outline],
     replayed: dict[str, set[str]],
-    senders: set[str | None],
+    senders: set[str],
 ) -> dict[str, set[str]]:
     """Move headers from `unread` to `namespace`, greatest id first, until no walk breaks off."""
     count = _FIRST_ANCESTORS

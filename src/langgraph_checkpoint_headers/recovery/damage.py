@@ -75,8 +75,8 @@ class Damage:
             return False
         if header.serves is not None:  # It is only ever read for its descendants.
             return True
-        if header.predates_v4 and self._is_lost((header.ns_key, header.parent_id or "")):
-            return False  # Its sends are its parent's writes.
+        if (sender_id := header.sender_id) and self._is_lost((header.ns_key, sender_id)):
+            return False
         if header.ns_key not in self._delta_channels:
             return True
         needed = headers.channels_from_parent(*headers.decode_body(header.body), header.manifest)

@@ -9,6 +9,7 @@ import ormsgpack
 from langgraph.checkpoint.serde.types import TASKS
 from msgspec import Struct
 
+from .. import old_formats
 from ..conventions import TO_NODE, TRIGGERS, counted_channels
 from ..errors import InputTypeError
 from ..limits import MAX_METADATA_BYTES, check_size
@@ -20,8 +21,6 @@ from .values import Codec, Value
 # Keys of a checkpoint that may hold state, such as `pending_sends`, are stored as this channel,
 # and so are encrypted and pruned like the rest of the state.
 EXTRAS = "__checkpoint_extras__"
-# So is `metadata["writes"]`, where langgraph 0.2 and 0.3 put the output of nodes.
-METADATA_WRITES = "__metadata_writes__"
 
 _FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
 _LANGGRAPHS_OWN = (TO_NODE, TASKS)
@@ -57,8 +56,9 @@ class Header(Struct, frozen=True, gc=False):
         return len(self.body) + sum(link.size for link in self.manifest.values())
 
     @property
-    def predates_v4(self) -> bool:
-        return predates_v4(decode_body(self.body)[0])
+    def sender_id(self) -> str | None:
+        """The checkpoint whose pending writes hold this one's sends, if it has none of its own."""
+        return self.parent_id if old_formats.predates_v4(decode_body(self.body)[0]) else None
 
 
 def seal(header: Header) -> tuple[str, bytes]:
@@ -109,7 +109,7 @@ def split_fields(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
     """Return what a header stores of a checkpoint, and its `EXTRAS`."""
     fields, extras = {}, {}
     for key, value in checkpoint.items():
-        if key in _FIELDS or (key == "pending_sends" and not value):
+        if key in _FIELDS or (key == old_formats.PENDING_SENDS and not value):
             fields[key] = value
         elif key not in ("id", "channel_values"):
             extras[key] = value
@@ -143,11 +143,6 @@ def decode_body(body: bytes, codec: Codec | None = None) -> tuple[dict[str, Any]
         body, ext_hook=load_object, option=ormsgpack.OPT_NON_STR_KEYS
     )
     return fields, metadata
-
-
-def predates_v4(fields: Mapping[str, Any]) -> bool:
-    """Whether the checkpoint's pending sends are its parent's writes."""
-    return bool(fields.get("v", 4) < 4)
 
 
 def unvalued_channels(fields: Mapping[str, Any], valued: Collection[str]) -> list[str]:

@@ -5,11 +5,12 @@ from typing import Any
 from ..checkpoints import listing
 from ..checkpoints.get import Loaded
 from ..errors import TransferError
+from ..old_formats import METADATA_WRITES
 from ..paging import PAGE_BYTES, pages
 from ..postgres.arguments import Payload, as_json
 from ..reading import read_reply
 from ..storage import headers, metadata
-from ..storage.headers import EXTRAS, METADATA_WRITES, Header
+from ..storage.headers import EXTRAS, Header
 from ..storage.values import Codec, Value
 from ..threads import rewrite
 from ..threads.locking import Locked

@@ -12,9 +12,10 @@ from ..checkpoints import listing
 from ..conventions import has_work_left
 from ..errors import TransferError
 from ..keys import Address, check_checkpoint_id, namespace_key
+from ..old_formats import METADATA_WRITES
 from ..paging import PAGE_BYTES
 from ..storage import headers, metadata
-from ..storage.headers import EXTRAS, METADATA_WRITES
+from ..storage.headers import EXTRAS
 from ..storage.pending_writes import Slot, TaskWrites
 from ..storage.values import Value
 from ..threads import rewrite

@@ -6,12 +6,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from ..keys import Address, Thread
+from ..old_formats import METADATA_WRITES
 from ..postgres.arguments import Payload, as_json, as_texts
 from ..postgres.database import Transaction
 from ..reading.read_reply import Reading
 from ..scope import Scope
 from ..storage import envelope, headers
-from ..storage.headers import METADATA_WRITES, Header
+from ..storage.headers import Header
 from ..storage.values import Codec, Value
 from . import locking, rewrite
 from .locking import Locked

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from .. import conventions
+from .. import conventions, old_formats
 from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
 from ..runs.run import Run
 from ..storage import headers, metadata
@@ -114,7 +114,7 @@ class PutCall(Call, kw_only=True):
             parent_id=parent_id,
             body=headers.encode_body(fields, given_metadata, codec),
             metadata=searchable,
-            predates_v4=headers.predates_v4(fields),
+            predates_v4=old_formats.predates_v4(fields),
             **rest,
         )
 
