@@ -136,7 +136,7 @@ def is_unfinished(writes: Iterable[tuple[str, Any]]) -> bool:
 # Namespaces.
 
 # A task's id has the shape of a UUID. `trimming.sql` has this pattern too.
-CALL_PATTERN = ":[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+SUBGRAPH_CALL_PATTERN = ":[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def remembers(namespace: str, configurable: Mapping[str, Any]) -> bool:
@@ -148,11 +148,11 @@ def remembers(namespace: str, configurable: Mapping[str, Any]) -> bool:
     if not namespace:
         return False
     task_id = configurable.get(TASK_ID)
-    return task_id not in namespace if task_id else not looks_like_call(namespace)
+    return task_id not in namespace if task_id else not looks_like_subgraph_call(namespace)
 
 
-def looks_like_call(namespace: str) -> bool:
-    return re.search(CALL_PATTERN, namespace) is not None
+def looks_like_subgraph_call(namespace: str) -> bool:
+    return re.search(SUBGRAPH_CALL_PATTERN, namespace) is not None
 
 
 def started_from(configurable: Mapping[str, Any]) -> Mapping[str, str]:

@@ -137,7 +137,7 @@ def run_key(run_id: object) -> str | None:
     return None if run_id is None else _uuid(str(run_id).encode(errors="replace"))
 
 
-def random_token() -> int:
+def random_id() -> int:
     """A positive bigint."""
     return _random.getrandbits(63) or 1
 

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from ..errors import InvalidInputError
-from ..keys import ROOT_KEY, Address, Thread, random_token
+from ..keys import ROOT_KEY, Address, Thread, random_id
 from ..limits import MIB
 from ..reading.thread_row import ThreadRow
 from ..storage.groups import Held
@@ -33,7 +33,7 @@ class Known:
         self.recent = row.recent_values
         self.trail: Trail | None = None
         self._first_token = row.token
-        self._first_own = self._last_own = random_token() >> 1
+        self._first_own = self._last_own = random_id() >> 1
 
     def next_token(self) -> int:
         self._last_own += 1
@@ -57,7 +57,7 @@ class Cached(Struct, eq=False):
     versions: Mapping[str, Any] | None = None
     """Its channels' versions, once they have been needed."""
 
-    def holds(self, name: str, version: object) -> bool:
+    def has_version(self, name: str, version: object) -> bool:
         """Whether the channel has a value with bytes here, at this version."""
         held = self.channels.get(name)
         return held is not None and held.link.size > 0 and self.version(name) == version
@@ -134,11 +134,11 @@ class Cache:
         if known.trail:
             self._bytes[known] = known.trail.size
 
-    def held(self, thread: Thread, ns_key: int) -> tuple[Cached, ...]:
+    def of_namespace(self, thread: Thread, ns_key: int) -> tuple[Cached, ...]:
         return self._checkpoints.get((thread.key, ns_key), ())
 
     def find(self, address: Address) -> Cached | None:
-        for cached in self.held(address.thread, address.ns_key):
+        for cached in self.of_namespace(address.thread, address.ns_key):
             if cached.header.id == address.checkpoint_id:
                 return cached
         return None
@@ -146,7 +146,7 @@ class Cache:
     def add(self, thread: Thread, cached: Cached, *, is_put: bool = False) -> None:
         header = cached.header
         outdated = (header.id, header.parent_id if is_put else None)
-        before = self.held(thread, header.ns_key)
+        before = self.of_namespace(thread, header.ns_key)
         entry: tuple[Cached, ...] = (cached,)
         if others := [each for each in before if each.header.id not in outdated]:
             latest = max(others, key=lambda each: each.header.id)

@@ -67,7 +67,7 @@ async def load(scope: Scope, address: Address, names: list[str]) -> Loaded | Non
     loaded = await get.load(scope, address, names)
     is_name = address.namespace and ":" not in address.namespace
     if loaded is None and is_name:
-        namespace = await _ask("latest_call", scope, address, path=address.namespace)
+        namespace = await _ask("latest_subgraph_call", scope, address, path=address.namespace)
         if namespace:
             call = replace(address, namespace=namespace, ns_key=namespace_key(namespace))
             loaded = await get.load(scope, call, names)

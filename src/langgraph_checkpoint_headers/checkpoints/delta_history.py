@@ -86,7 +86,7 @@ async def _fetch(
         raise get.removed(address)
 
     steps = {each: Step(each) for each in found.ancestors or ()}  # Parent ids can form a loop.
-    for (_, checkpoint_id), calls in found.all_calls(address).items():
+    for (_, checkpoint_id), calls in found.all_task_writes(address).items():
         steps[checkpoint_id].writes = [e for e in settle(calls) if e.slot.channel in channels]
     unseeded, new = set(channels), {}
     for header in found.headers:

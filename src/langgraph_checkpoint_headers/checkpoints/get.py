@@ -114,7 +114,9 @@ async def _start(
     if run.is_graph_run:
         conflicts.check_claim(thread, run.claim, row, run)
         shared.runs.admit(run)
-        tasks = reply.calls(address_of(thread, loaded.header)) if loaded and reply.writes else ()
+        tasks = (
+            reply.task_writes(address_of(thread, loaded.header)) if loaded and reply.writes else ()
+        )
         questions = {each.task_id for each in tasks if each.outcome & INTERRUPTED}
     run.saw_start(row, questions)
     if run.is_guarded and (skew := conventions.seconds_ahead(run.loaded_head)):
@@ -143,14 +145,14 @@ async def _load(
     known = cache.known(thread)
     held: dict[int, tuple[Cached, dict[str, Value]]] = {}
     head = None
-    for cached in cache.held(thread, address.ns_key):
+    for cached in cache.of_namespace(thread, address.ns_key):
         # Taken now, since the cache may let the bytes go while the database answers.
         values = {name: each.value for name, each in cached.channels.items() if each.value}
         if (
             cached.channels.keys() & (cached.channels if channels is None else channels)
             <= values.keys()
         ):
-            held[cached.header.token] = cached, values
+            held[cached.header.identity] = cached, values
             if known and _is_all_there_is(cached, known, address, wants_writes=channels is None):
                 head, request["token"] = cached.header, known.row.token
     request["held"] = [*held]
@@ -162,14 +164,14 @@ async def _load(
         return reply, None
     if head and reply.row.token == request["token"]:
         telemetry.count_load(is_hit=True)
-        return reply, Loaded(head, held[head.token][1], reply)
+        return reply, Loaded(head, held[head.identity][1], reply)
     known = cache.see(thread, reply.row)
     if not reply.headers:
         return reply, None
     [header], was_named = reply.headers, address.checkpoint_id is not None
-    telemetry.count_load(is_hit=header.token in held)
-    if header.token in held:
-        cached, values = held[header.token]
+    telemetry.count_load(is_hit=header.identity in held)
+    if header.identity in held:
+        cached, values = held[header.identity]
         if cached.known is not known and header.serves is None:
             # Its earlier values are not vouched for: a prune may have taken them.
             cache.add(thread, Cached(header, cached.channels, known, was_named=was_named))
@@ -235,7 +237,7 @@ def to_tuple(loaded: Loaded, codec: Codec) -> CheckpointTuple:
 def to_writes(
     reply: ReadReply, address: Address, codec: Codec, channels: Collection[str] | None = None
 ) -> list[tuple[str, str, Any]]:
-    calls = reply.calls(address)
+    calls = reply.task_writes(address)
     if not calls:
         return []
     with Reading(address, "the pending writes"):

@@ -58,7 +58,7 @@ def serialize_put(
     values: dict[str, Value | None] = {}
     pointed = {}
     for name, value in objects.items():
-        if parent and carried.get(name) is False and parent.holds(name, versions[name]):
+        if parent and carried.get(name) is False and parent.has_version(name, versions[name]):
             values[name], unchanged[name] = None, parent.bytes_of(name)
             continue
         check_text("A channel's name", name)

@@ -63,7 +63,7 @@ def _outputs(scope: Scope, parent: Loaded, child: Header) -> list[NodeOutput]:
     with Reading(address, "the sends"):
         sends = plain.load(scope.codec, parent.values[TASKS]) if TASKS in parent.values else []
     by_task: dict[str, NodeOutput] = {}
-    for write in pending_writes.settle(parent.reply.calls(address)):
+    for write in pending_writes.settle(parent.reply.task_writes(address)):
         path = write.task_path
         if write.slot.index >= 0 and not (is_step and path.startswith(UPDATE_PATH)):
             output = by_task.setdefault(write.task_id, NodeOutput(_name(path, sends), []))

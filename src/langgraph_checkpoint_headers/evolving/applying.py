@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..conventions import CALL_PATTERN
+from ..conventions import SUBGRAPH_CALL_PATTERN
 from ..errors import (
     DamagedDataError,
     DecodingError,
@@ -196,7 +196,7 @@ def _moved_namespaces(
     for old in {each.namespace for each in stored} | {row.writes.namespace for row in writes}:
         if (other := old_names.setdefault(ids.namespace(old), old)) != old:
             raise RefusalError(f"It holds the memories of both {other!r} and {old!r}.")
-        if ids.namespace(old) != old and ":" in re.sub(CALL_PATTERN, "", old):
+        if ids.namespace(old) != old and ":" in re.sub(SUBGRAPH_CALL_PATTERN, "", old):
             raise RefusalError(
                 f"Only the node that chose the namespace {old!r} knows its new name."
             )

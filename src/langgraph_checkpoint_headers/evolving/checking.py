@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .. import old_formats, telemetry
 from ..checkpoints import delta_history, listing, transcripts
 from ..checkpoints.get import Loaded
-from ..conventions import looks_like_call
+from ..conventions import looks_like_subgraph_call
 from ..errors import CheckpointRemovedError, DamagedDataError
 from ..keys import Thread
 from ..reading.read_reply import Reading, address_of
@@ -86,7 +86,8 @@ class Check:
         needed = [
             tip
             for tip in tips.opened()
-            if tip.header.namespace in going_on or not looks_like_call(tip.header.namespace)
+            if tip.header.namespace in going_on
+            or not looks_like_subgraph_call(tip.header.namespace)
         ]
         found: set[Found] = set()
         for tip in needed:
@@ -114,7 +115,7 @@ class Check:
                 self._on_unseen(path)
         # For a call, the checkpoint that made it tells of the node. And a namespace at the root may
         # be one that a node has made up, so it counts only if a node of that name has run.
-        elif not looks_like_call(tip.header.namespace) and (
+        elif not looks_like_subgraph_call(tip.header.namespace) and (
             outer.path or any(name in (each.fields.get("versions_seen") or ()) for each in others)
         ):
             yield "node", path
@@ -179,7 +180,7 @@ async def values_in(
 ) -> list[Value]:
     """A checkpoint's values and pending writes, and its transcripts unless they have been read."""
     address, values = address_of(loaded.reply.thread, loaded.header), [*loaded.values.values()]
-    values += [slot.value for task in loaded.reply.calls(address) for slot in task.slots]
+    values += [slot.value for task in loaded.reply.task_writes(address) for slot in task.slots]
     for name, head in [value.pointer for value in values if value.pointer]:
         if head > read_up_to.get((address.ns_key, name), 0):
             read_up_to[address.ns_key, name] = head

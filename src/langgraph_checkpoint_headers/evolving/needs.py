@@ -21,14 +21,14 @@ async def needs_change(scope: Scope, root: Level, classes: Mapping[str, str], ti
     """For nodes and keys, the tips of all its branches are enough to tell."""
     opened = tips.opened()
     ids = {its_id for tip in opened for _, its_id in assumptions.parts_of(tip.header.namespace)}
-    if any(_holds_old_name(root, tip, ids) for tip in opened):
+    if any(_has_old_name(root, tip, ids) for tip in opened):
         return True
     with suppress(CheckpointRemovedError, DamagedDataError):
-        return bool(classes) and await _holds_old_class(scope, tips.thread, classes)
+        return bool(classes) and await _has_old_class(scope, tips.thread, classes)
     return True  # A prune may have come between two reads. Under the lock, none can.
 
 
-def _holds_old_name(root: Level, tip: Tip, calling_tasks: set[str]) -> bool:
+def _has_old_name(root: Level, tip: Tip, calling_tasks: set[str]) -> bool:
     level, fields = root.at(tip.header.namespace), tip.fields
     # A node that waits for a renamed one may have a task, although the other has never run.
     for name in filter(level.changes_ids_of, tip.due):
@@ -46,7 +46,7 @@ def _holds_old_name(root: Level, tip: Tip, calling_tasks: set[str]) -> bool:
     )
 
 
-async def _holds_old_class(scope: Scope, thread: Thread, classes: Mapping[str, str]) -> bool:
+async def _has_old_class(scope: Scope, thread: Thread, classes: Mapping[str, str]) -> bool:
     """Any checkpoint may be the only one that does."""
     query = Query({"configurable": {"thread_id": thread.id}})
     read_up_to: dict[tuple[int, str], int] = {}

@@ -23,7 +23,7 @@ class Outline(Struct, frozen=True, gc=False):
     is_young: bool
     is_of_runs: bool
     may_replay: bool
-    call_root: str | None
+    started_from: str | None
     """For a subgraph call, the root checkpoint that it started from."""
 
 

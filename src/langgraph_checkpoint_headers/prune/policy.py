@@ -80,7 +80,7 @@ async def keep_latest(
         others = await candidates.read(locked, older_than, ns_keys=(row[0] for row in ns_keys))
     for _, namespace in groupby(others, lambda each: each.ns_key):
         latest = _latest(namespace, keep)
-        root = latest[0].call_root if latest else None
+        root = latest[0].started_from if latest else None
         is_over = root is not None and (root in going_roots or root < oldest_id)
         kept += [each for each in latest if each.is_young or not is_over]
     return await remove.trim(locked, roots + others, kept, oldest_id=oldest_id)

@@ -138,12 +138,12 @@ class ReadReply:
             headers.sort(key=lambda each: each[0].place)
             self.headers = [_open_header(thread, *each) for each in headers]
 
-    def calls(self, address: Address) -> list[TaskWrites]:
+    def task_writes(self, address: Address) -> list[TaskWrites]:
         """A checkpoint's pending writes, in the order in which they were stored."""
         key = address.ns_key, address.checkpoint_id or ""
         return self._open(address, self.writes[key]) if key in self.writes else []
 
-    def all_calls(self, address: Address) -> dict[CheckpointKey, list[TaskWrites]]:
+    def all_task_writes(self, address: Address) -> dict[CheckpointKey, list[TaskWrites]]:
         """Those of every checkpoint, with each blob unpacked once. Errors name `address`."""
         stored = [each for rows in self.writes.values() for each in rows]
         calls = self._open(address, stored)

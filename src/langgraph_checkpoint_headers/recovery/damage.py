@@ -71,7 +71,7 @@ class Damage:
         header = self._headers.get(key)
         if header is None or key in self.bad_writes:
             return False
-        if not all(self._holds(header, name) for name in header.manifest):
+        if not all(self._has_value(header, name) for name in header.manifest):
             return False
         if header.serves is not None:  # It is only ever read for its descendants.
             return True
@@ -87,7 +87,9 @@ class Damage:
         """The headers that link to such values, without those links."""
         for header in self._headers.values():
             held = {
-                name: link for name, link in header.manifest.items() if self._holds(header, name)
+                name: link
+                for name, link in header.manifest.items()
+                if self._has_value(header, name)
             }
             if len(held) < len(header.manifest):
                 yield replace(header, manifest=held)
@@ -111,7 +113,7 @@ class Damage:
                 break
             header = self._headers[key]
             if channel in header.manifest:
-                answer = self._holds(header, channel)
+                answer = self._has_value(header, channel)
                 break
         self._replays |= dict.fromkeys(walked, answer)
         return answer
@@ -119,7 +121,7 @@ class Damage:
     def _is_lost(self, key: CheckpointKey) -> bool:
         return key in self.bad_headers or key in self.bad_writes
 
-    def _holds(self, header: Header, channel: str) -> bool:
+    def _has_value(self, header: Header, channel: str) -> bool:
         link = header.manifest[channel]
         if link.pointer:
             return (header.ns_key, link.pointer) not in self._bad_pointers

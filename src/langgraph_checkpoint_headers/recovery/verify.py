@@ -30,7 +30,7 @@ async def _verify(scope: Scope, thread: Thread) -> int:
         async for loaded in listing.load_all(scope, database, thread, [e.header for e in page]):
             header = loaded.header
             address = read_reply.address_of(thread, header)
-            loaded.reply.calls(address)
+            loaded.reply.task_writes(address)
             for link in header.manifest.values():
                 name, head = link.pointer or ("", 0)
                 if head > heads.get((header.ns_key, name), 0):

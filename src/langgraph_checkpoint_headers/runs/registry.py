@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 
 from .. import conventions
 from ..errors import RunStoppedError
-from ..keys import ROOT_KEY, Address, Thread, random_token
+from ..keys import ROOT_KEY, Address, Thread, random_id
 from . import stopping
 from .run import Run
 
@@ -28,15 +28,15 @@ LOST_CLAIM = (
     "thread was deleted."
 )
 
-_holds_in_context: ContextVar[tuple["Hold", ...]] = ContextVar("claims", default=())
+_blocks_in_context: ContextVar[tuple["ClaimBlock", ...]] = ContextVar("claims", default=())
 
 
-class Hold:
+class ClaimBlock:
     """One `aclaim` block, from when it asks for its thread."""
 
     def __init__(self, owner: "Runs", thread: Thread, lease: float) -> None:
         self.owner, self.thread, self.lease = owner, thread, lease
-        self.token = random_token()
+        self.id = random_id()
         self.runs: WeakSet[Run] = WeakSet()
         """The runs of graphs that have begun under it."""
         self.stopper = stopping.Stopper()
@@ -48,14 +48,14 @@ class Hold:
 
         Nothing resets the variable, since a generator may leave the block in another context.
         """
-        others = [hold for hold in _holds_in_context.get() if not hold.is_over]
-        _holds_in_context.set((self, *others))
+        others = [block for block in _blocks_in_context.get() if not block.is_over]
+        _blocks_in_context.set((self, *others))
         stopping.in_context.set(self.stopper)
-        self.owner.holds[self.token] = self
+        self.owner.blocks[self.id] = self
 
     def end(self) -> None:
         self.is_over = True
-        if all(hold.is_over for hold in _holds_in_context.get()):
+        if all(block.is_over for block in _blocks_in_context.get()):
             stopping.in_context.set(None)
 
     def stop(self, *, is_lost: bool) -> None:
@@ -68,7 +68,7 @@ class Runs:
     """The runs of one saver. Each is forgotten when LangGraph lets go of its marker."""
 
     def __init__(self) -> None:
-        self.holds: WeakValueDictionary[int, Hold] = WeakValueDictionary()
+        self.blocks: WeakValueDictionary[int, ClaimBlock] = WeakValueDictionary()
         self._by_marker: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
         self._latest: WeakValueDictionary[str, Run] = WeakValueDictionary()
         # By the id of its control, which the run keeps alive, and the thread's key.
@@ -110,22 +110,22 @@ class Runs:
     def admit(self, run: Run) -> None:
         """For a run of a graph, after its first load. Raises if its claim has been stopped."""
         key = run.origin.thread.key
-        if hold := self.holds.get(run.claim or 0):
-            if hold.stopper.reason is not None:
-                raise RunStoppedError(hold.stopper.reason)
-            hold.runs.add(run)
-            hold.stopper.watch(run, is_root=True)
+        if block := self.blocks.get(run.claim or 0):
+            if block.stopper.reason is not None:
+                raise RunStoppedError(block.stopper.reason)
+            block.runs.add(run)
+            block.stopper.watch(run, is_root=True)
         self._latest[key] = self._by_control[id(run.control), key] = run
 
     def admit_subgraph(self, run: Run) -> None:
-        if hold := self.holds.get(run.claim or 0):
-            hold.stopper.watch(run, is_root=False)
+        if block := self.blocks.get(run.claim or 0):
+            block.stopper.watch(run, is_root=False)
 
     def note_delete(self, thread: Thread) -> None:
         """A holder that deletes its own thread loses its claim, and is not stopped for that."""
-        token = self.claim_of({"configurable": {**conventions.calling_node()}}, thread)
-        if hold := self.holds.get(token or 0):
-            hold.has_deleted_thread = True
+        claim_id = self.claim_of({"configurable": {**conventions.calling_node()}}, thread)
+        if block := self.blocks.get(claim_id or 0):
+            block.has_deleted_thread = True
 
     def unfinished(self, thread: Thread) -> Run | None:
         """The run of a graph that loaded this thread last, if more calls of it may come."""
@@ -133,13 +133,13 @@ class Runs:
         return None if run is None or run.has_ended or run.refusal else run
 
     def claim_of(self, config: RunnableConfig, thread: Thread) -> int | None:
-        """The token of the caller's claim on the thread, if it has one."""
+        """The id of the caller's claim on the thread, if it has one."""
         carried: Mapping[str, int] = config["configurable"].get(CLAIMS) or {}
-        if token := carried.get(thread.key):
-            return token
-        for hold in _holds_in_context.get():
-            if hold.owner is self and hold.thread.key == thread.key and not hold.is_over:
-                return hold.token
+        if claim_id := carried.get(thread.key):
+            return claim_id
+        for block in _blocks_in_context.get():
+            if block.owner is self and block.thread.key == thread.key and not block.is_over:
+                return block.id
         return None
 
     def link(self, marker: object, thread: Thread, update: Run) -> None:

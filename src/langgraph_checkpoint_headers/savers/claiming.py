@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..errors import InputTypeError, InvalidInputError, RunStoppedError
 from ..runs.claims import IfBusy
-from ..runs.registry import CLAIMS, Hold
+from ..runs.registry import CLAIMS, ClaimBlock
 from .core import SaverCore
 from .sync_bridge import blocking, forward, other_loop, wait, wait_unless_on
 
@@ -31,10 +31,10 @@ class Claim(Struct, frozen=True):
     config: RunnableConfig
 
     @classmethod
-    def of(cls, hold: Hold, attempt: int) -> "Claim":
-        thread = hold.thread
-        configurable = {"thread_id": thread.id, CLAIMS: {thread.key: hold.token}}
-        return cls(attempt, {"configurable": configurable, "callbacks": [hold.stopper]})
+    def of(cls, block: ClaimBlock, attempt: int) -> "Claim":
+        thread = block.thread
+        configurable = {"thread_id": thread.id, CLAIMS: {thread.key: block.id}}
+        return cls(attempt, {"configurable": configurable, "callbacks": [block.stopper]})
 
 
 class Claiming(SaverCore):
@@ -59,15 +59,15 @@ class Claiming(SaverCore):
             timeout: With "wait", the seconds after which to raise `ThreadBusyError`.
             lease: For how many seconds the claim outlasts a process that has died or frozen.
         """
-        hold = self._new_hold(thread_id, if_busy, timeout, lease)
+        block = self._new_block(thread_id, if_busy, timeout, lease)
         database, claims = self.scope.database, self._shared.claims
         try:
-            attempt = await forward(database, lambda: claims.take(hold, if_busy, timeout))
-            with _entered(hold):
-                yield Claim.of(hold, attempt)
+            attempt = await forward(database, lambda: claims.take(block, if_busy, timeout))
+            with _entered(block):
+                yield Claim.of(block, attempt)
         finally:
-            hold.end()
-            await forward(database, lambda: claims.free(hold))
+            block.end()
+            await forward(database, lambda: claims.free(block))
 
     @contextmanager
     def claim(
@@ -79,15 +79,15 @@ class Claiming(SaverCore):
         lease: float = DEFAULT_LEASE,
     ) -> Generator[Claim, None, None]:
         """As `aclaim`, for a `with` block."""
-        hold = self._new_hold(thread_id, if_busy, timeout, lease)
+        block = self._new_block(thread_id, if_busy, timeout, lease)
         loop, claims = other_loop(self.scope.database, "aclaim"), self._shared.claims
         try:
-            attempt = wait(loop, claims.take(hold, if_busy, timeout))
-            with _entered(hold):
-                yield Claim.of(hold, attempt)
+            attempt = wait(loop, claims.take(block, if_busy, timeout))
+            with _entered(block):
+                yield Claim.of(block, attempt)
         finally:
-            hold.end()
-            wait_unless_on(loop, lambda: claims.free(hold))
+            block.end()
+            wait_unless_on(loop, lambda: claims.free(block))
 
     async def astop(self, thread_id: object, timeout: float | None = DEFAULT_STOP_TIMEOUT) -> bool:
         """Stop the run that holds a thread's claim, in whichever process, and wait for its end.
@@ -107,9 +107,9 @@ class Claiming(SaverCore):
 
     stop = blocking(astop)
 
-    def _new_hold(
+    def _new_block(
         self, thread_id: object, if_busy: IfBusy, timeout: float | None, lease: float
-    ) -> Hold:
+    ) -> ClaimBlock:
         thread = self.scope.thread(thread_id)
         thread.check_writable()
         if if_busy not in get_args(IfBusy):
@@ -119,7 +119,7 @@ class Claiming(SaverCore):
             raise InputTypeError(f"lease must be a number of seconds, not {lease!r}.")
         if not 0 < lease <= _LONGEST_LEASE:
             raise InvalidInputError(f"lease must be over 0 seconds and within a year, not {lease}.")
-        return Hold(self._shared.runs, thread, lease)
+        return ClaimBlock(self._shared.runs, thread, lease)
 
 
 def _check_timeout(timeout: float | None) -> None:
@@ -130,12 +130,12 @@ def _check_timeout(timeout: float | None) -> None:
 
 
 @contextmanager
-def _entered(hold: Hold) -> Generator[None, None, None]:
-    hold.enter_context()
+def _entered(block: ClaimBlock) -> Generator[None, None, None]:
+    block.enter_context()
     try:
         yield
     except RunStoppedError as error:
-        if type(error) is RunStoppedError or error.args[0] != hold.stopper.reason:
+        if type(error) is RunStoppedError or error.args[0] != block.stopper.reason:
             raise
         # To a graph around this block it is an error like any other, and does not pass through.
         raise RunStoppedError(*error.args).with_traceback(error.__traceback__) from None

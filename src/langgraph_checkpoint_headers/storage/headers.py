@@ -47,7 +47,7 @@ class Header(Struct, frozen=True, gc=False):
     """Known to listings, and to a second put."""
 
     @property
-    def token(self) -> int:
+    def identity(self) -> int:
         """Changes when the checkpoint is replaced, or its values move to another group."""
         return self.stamp ^ self.group_id
 

@@ -6,7 +6,7 @@ import secrets
 import sys
 from typing import Any
 
-from ..keys import random_token
+from ..keys import random_id
 
 
 def _restart_suffixes() -> None:
@@ -27,6 +27,6 @@ def next_version(current: str | int | float | None) -> Any:
     if isinstance(current, int):
         return current + 1
     if isinstance(current, float):  # As in LangGraph.js, the fraction tells two forks apart.
-        return int(current) + 1 + random_token() / 2**64
+        return int(current) + 1 + random_id() / 2**64
     counter = int(current.partition(".")[0]) if current else 0
     return f"{counter + 1:032}.{next(_suffixes) % 2**64:016x}"

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..checkpoints.listing import check_limit
 from ..errors import InputTypeError, InvalidInputError
-from ..keys import NO_TENANT, Thread, random_token
+from ..keys import NO_TENANT, Thread, random_id
 from ..limits import MAX_METADATA_BYTES, check_duration, check_size
 from ..postgres.arguments import as_json
 from ..postgres.database import Queryable, Row, Transaction
@@ -187,7 +187,7 @@ async def update_thread(
         [[now]] = await transaction.fetch("time_ago", duration=timedelta(0))
         minute = (now - _EPOCH) // timedelta(minutes=1)
         await transaction.fetch(
-            "make_listed", thread_key=thread.key, token=-random_token(), now=now, minute=minute
+            "make_listed", thread_key=thread.key, token=-random_id(), now=now, minute=minute
         )
         return await transaction.fetch("update_thread", thread_key=thread.key, **changes)
 

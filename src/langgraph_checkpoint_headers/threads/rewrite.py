@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .. import conventions
 from ..checkpoints import listing
-from ..keys import Address, CheckpointKey, random_token
+from ..keys import Address, CheckpointKey, random_id
 from ..paging import PAGE_BYTES, in_thread_if_heavy, pages
 from ..postgres.arguments import BlobRow, Payload, as_json, as_texts
 from ..reading import read_reply
@@ -75,7 +75,7 @@ async def linked_writes_of(
     )
     for page in pages(index, lambda row: row["size"], _ROWS_PER_PAGE):
         keys = as_json([(row["ns_key"], row["checkpoint_id"], row["call_id"]) for row in page])
-        for row, [data] in zip(page, await locked.fetch("read_calls", wanted=keys), strict=True):
+        for row, [data] in zip(page, await locked.fetch("read_writes", wanted=keys), strict=True):
             ns_key, checkpoint_id, stamp, run_key, group_id, size = row
             with Reading(Address(locked.thread, "", ns_key, checkpoint_id), "the pending writes"):
                 writes = pending_writes.unseal(data, locked.scope.codec.cipher)
@@ -184,7 +184,7 @@ class Regrouping:
         change: Change = lambda header, values: (header, values),
         change_writes: Callable[[TaskWrites], TaskWrites] = lambda task: task,
     ) -> None:
-        self.group_id = random_token()
+        self.group_id = random_id()
         self.added_bytes = 0
         self._locked, self._change, self._change_writes = locked, change, change_writes
         self._planner = Planner(locked.scope.codec.cipher, locked.chains_taken)

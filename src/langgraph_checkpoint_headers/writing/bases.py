@@ -41,7 +41,11 @@ class Bases:
         cached = self._cache.find(Address(self._thread, header.namespace, header.ns_key, header.id))
         channels = {name: Held(header.group_id, link) for name, link in header.manifest.items()}
         dormant = {}
-        if cached is not None and cached.header.token == header.token and header.serves is None:
+        if (
+            cached is not None
+            and cached.header.identity == header.identity
+            and header.serves is None
+        ):
             channels = {name: replace(held, users=0) for name, held in cached.channels.items()}
             if cached.known is self.known:
                 dormant = {name: replace(held, users=0) for name, held in cached.dormant.items()}
@@ -65,7 +69,7 @@ class Bases:
         return Around(call, own if isinstance(call, PutCall) else None, found, self.recent)
 
     def _cached(self, ns_key: int, checkpoint_id: str | None = None) -> Cached | None:
-        for cached in self._cache.held(self._thread, ns_key):
+        for cached in self._cache.of_namespace(self._thread, ns_key):
             if cached.known is self.known and checkpoint_id in (None, cached.header.id):
                 return cached
         return None

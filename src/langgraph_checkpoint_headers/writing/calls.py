@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from .. import conventions, old_formats
-from ..keys import ROOT_KEY, Address, CheckpointKey, random_token, run_key
+from ..keys import ROOT_KEY, Address, CheckpointKey, random_id, run_key
 from ..runs.run import Run
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
@@ -22,7 +22,7 @@ class Call(Struct, kw_only=True):
     address: Address
     """The checkpoint that is put, or that the writes hang on."""
     codec: Codec
-    stamp: int = field(default_factory=random_token)
+    stamp: int = field(default_factory=random_id)
     """Stored with the call, so that one which is sent twice is stored once."""
     run: Run | None = None
     claim: int | None = None
@@ -106,7 +106,7 @@ class PutCall(Call, kw_only=True):
         """Works out all that follows from a checkpoint's fields and metadata."""
         rest["run_key"] = run_key(given_metadata.get("run_id")) or rest.get("run_key")
         searchable = metadata.searchable(given_metadata)
-        if rest.get("remembers") and conventions.looks_like_call(address.namespace):
+        if rest.get("remembers") and conventions.looks_like_subgraph_call(address.namespace):
             searchable[_REMEMBERS] = True
         return cls(
             address=address,
@@ -128,8 +128,8 @@ class PutCall(Call, kw_only=True):
         snapshots = [name for name, value in self.values.items() if value and value.is_snapshot]
         return [*snapshots, *conventions.counted_channels(self.metadata)]
 
-    def holds(self, name: str, version: object) -> bool:
-        """As `Cached.holds`, while it is queued."""
+    def has_version(self, name: str, version: object) -> bool:
+        """As `Cached.has_version`, while it is queued."""
         value = self.values.get(name, _NO_BYTES)
         return (value is None or bool(value.data)) and self.versions.get(name) == version
 

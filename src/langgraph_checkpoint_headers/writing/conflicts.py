@@ -35,7 +35,7 @@ _OWN_NODE = (
 )
 
 
-class StoredCall(Struct, frozen=True, gc=False):
+class WritesSummary(Struct, frozen=True, gc=False):
     """A row of pending writes, without its bytes."""
 
     stamp: int
@@ -49,10 +49,10 @@ class Survey(Struct, frozen=True):
 
     row: ThreadRow
     headers: dict[CheckpointKey, Header]
-    writes: dict[CheckpointKey, list[StoredCall]]
+    writes: dict[CheckpointKey, list[WritesSummary]]
     batch: Sequence[AnyCall]
 
-    def holds(self, call: AnyCall) -> bool:
+    def has_stored(self, call: AnyCall) -> bool:
         """Whether an earlier attempt has stored it."""
         if isinstance(call, PutCall):
             return call.key in self.headers and self.headers[call.key].stamp == call.stamp
@@ -186,7 +186,7 @@ def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtak
     return not has_questions and _any_unseen(run, call.key, stored, outcome & OUTPUT)
 
 
-def _any_unseen(run: Run, key: CheckpointKey, calls: Iterable[StoredCall], outcome: int) -> bool:
+def _any_unseen(run: Run, key: CheckpointKey, calls: Iterable[WritesSummary], outcome: int) -> bool:
     seen, relatives = run.seen_writes.get(key, {}), run.relatives
     return any(
         each.outcome & outcome and each.stamp not in seen and each.stamp not in relatives

@@ -12,7 +12,7 @@ from .. import conventions
 from ..caching.cache import Cache, Cached
 from ..caching.trail import Trail
 from ..errors import DecodingError, InputTypeError
-from ..keys import ROOT_KEY, Thread, random_token, short_key
+from ..keys import ROOT_KEY, Thread, random_id, short_key
 from ..postgres.arguments import BlobRow, Payload, WriteArguments, as_json
 from ..reading.thread_row import name_recent
 from ..storage import envelope, headers, pending_writes, planning
@@ -98,7 +98,7 @@ class WriteRequest:
         if around.checkpoints:
             group_id = around.checkpoints[0].header.group_id
         else:
-            group_id = recent[0][1].group_id if recent else random_token()
+            group_id = recent[0][1].group_id if recent else random_id()
         nearby = around.large_values() if call.size >= WORTH_EDITING else []
         if isinstance(call, PutCall):
             self._add_put(call, around.parent, replaced, group_id, nearby)
@@ -322,7 +322,7 @@ def _answers(calls: list[AnyCall]) -> bool | None:
 
 
 def _is_unchanged(put: PutCall, name: str, parent: Cached) -> bool:
-    if name not in put.carried or not parent.holds(name, put.versions[name]):
+    if name not in put.carried or not parent.has_version(name, put.versions[name]):
         return False
     held, value, codec = parent.channels[name], put.values[name], put.codec
     if value is None or not put.carried[name] or planning.is_same(held, value):

@@ -38,7 +38,7 @@ from ..storage.groups import Held
 from . import conflicts
 from .bases import WORTH_FETCHING, Around, Bases
 from .calls import AnyCall, PutCall
-from .conflicts import StoredCall, Survey
+from .conflicts import Survey, WritesSummary
 from .request import WriteRequest
 
 _SLOWEST_BYTES_PER_SECOND = 4 * MIB
@@ -149,7 +149,9 @@ class Writer:
         generation = survey.row.generation
         assert generation is not None
         # What is stored is a prefix of the calls, also if a prune has removed some of it since.
-        if count := max((n for n, call in enumerate(calls, 1) if survey.holds(call)), default=0):
+        if count := max(
+            (n for n, call in enumerate(calls, 1) if survey.has_stored(call)), default=0
+        ):
             return Stored(calls[:count], None, survey.row.seq, generation, False)
         if is_checked:
             calls = _up_to_second_put(calls)
@@ -279,7 +281,7 @@ async def _lock_and_survey(
     for ns_key, checkpoint_id, info, body, *stored in found_rows:
         key: CheckpointKey = ns_key, checkpoint_id
         if info is None:
-            survey.writes[key].append(StoredCall(*stored))
+            survey.writes[key].append(WritesSummary(*stored))
         else:
             survey.headers[key] = read_reply.decode_header(thread, info, body)
     return home, survey

@@ -5,7 +5,7 @@ SELECT {schema}.take_claim($thread_key, $tenant, $thread_id, $claim, $lease, $ta
 SELECT {schema}.free_claim($thread_key, $claim, {saver}, $expects_calls)
 
 -- name: renew_claims
--- $claims holds each claim's thread key, token and lease.
+-- $claims holds each claim's thread key, id and lease.
 SELECT (held->>1)::bigint,
        {schema}.renew_claim((held->>0)::uuid, (held->>1)::bigint, (held->>2)::double precision)
 FROM {schema}.check_fit({saver}), jsonb_array_elements($claims::text::jsonb) held

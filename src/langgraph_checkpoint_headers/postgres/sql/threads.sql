@@ -95,7 +95,7 @@ WHERE tenant = $tenant
 -- name: time_ago
 SELECT now() - $duration::interval
 
--- name: latest_call
+-- name: latest_subgraph_call
 -- The namespace of a subgraph's latest call. $path is its path without the task ids.
 SELECT (
     SELECT namespace FROM {schema}.headers

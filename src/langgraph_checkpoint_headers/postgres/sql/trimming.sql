@@ -1,7 +1,7 @@
 -- Each of these makes one pass over a thread's rows, and tests them against a hashed array or a
 -- JSON object. A join could be planned for a small thread, and take quadratic time on a huge one.
 
--- name: call_root
+-- name: started_from
 -- A call's namespace holds a task's id, which has the shape of a UUID. A node may choose a name of
 -- that shape too, and then the put has marked it.
 CASE WHEN namespace ~ ':[0-9a-f]{8,8}(-[0-9a-f]{4,4}){3,3}-[0-9a-f]{12,12}'
@@ -18,7 +18,7 @@ SELECT ns_key, checkpoint_id, stamp, group_id, serves IS NOT NULL,
        coalesce(run_key = ANY ($run_keys::text[]::uuid[]), false),
        predates_v4 OR serves IS NOT NULL OR {may_hold_snapshot}
            OR metadata ?| ARRAY['counters_since_delta_snapshot', 'delta_writes_versioned'],
-       {call_root}
+       {started_from}
 FROM {schema}.headers
 WHERE {of_thread} AND ($ns_keys::text[] IS NULL OR ns_key = ANY ($ns_keys::text[]::bigint[]))
 ORDER BY ns_key DESC, checkpoint_id DESC
@@ -29,8 +29,8 @@ ORDER BY ns_key DESC, checkpoint_id DESC
 SELECT DISTINCT ns_key FROM {schema}.headers
 WHERE {of_thread} AND (ns_key < 0 OR ns_key > 0)
   AND (created_at > now() - $older_than::interval
-       OR ({call_root} = ANY ($going_roots::text[])
-           OR {call_root} < $oldest_id::text COLLATE "C") IS NOT TRUE)
+       OR ({started_from} = ANY ($going_roots::text[])
+           OR {started_from} < $oldest_id::text COLLATE "C") IS NOT TRUE)
 
 -- name: delta_channels
 -- The DeltaChannels that the headers of the namespaces $ns_keys name. A null stands for unnamed ones.
@@ -63,7 +63,7 @@ WHERE {of_thread} AND ($checkpoints::text[] IS NULL
   AND ($group_ids::text[] IS NULL OR group_id = ANY ($group_ids::text[]::bigint[]))
 ORDER BY seq
 
--- name: read_calls
+-- name: read_writes
 SELECT w.data FROM jsonb_array_elements($wanted::text::jsonb) WITH ORDINALITY AS wanted (key, place),
 LATERAL (
     SELECT data FROM {schema}.writes

@@ -1,6 +1,6 @@
--- End the claim whose token is `mine`, unless it is lost already. A thread that holds nothing goes.
+-- End the claim whose id is `mine`, unless it is lost already. A thread that holds nothing goes.
 --
--- A run that its caller has left makes its last calls later. With `expects_calls`, the claim's token
+-- A run that its caller has left makes its last calls later. With `expects_calls`, the claim's id
 -- stays behind for those, and so does an empty thread's row.
 CREATE OR REPLACE FUNCTION free_claim(
     key uuid, mine bigint, saver text, of_schema text, expects_calls boolean DEFAULT false

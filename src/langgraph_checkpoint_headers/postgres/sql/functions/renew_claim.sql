@@ -1,4 +1,4 @@
--- Extend the claim whose token is `mine` to `lease` seconds from now. Returns 'renewed', 'lost', or
+-- Extend the claim whose id is `mine` to `lease` seconds from now. Returns 'renewed', 'lost', or
 -- 'locked' if someone is changing the thread just now.
 --
 -- One statement calls this for all of a process's claims, and keeps their locks until it ends. So it

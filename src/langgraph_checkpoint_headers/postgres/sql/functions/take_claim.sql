@@ -1,4 +1,4 @@
--- Give a thread to the caller whose token is `mine`, for `lease` seconds. Returns which attempt this
+-- Give a thread to the claim whose id is `mine`, for `lease` seconds. Returns which attempt this
 -- is, or null if another caller holds the thread. The thread's token stays, and so caches stay warm.
 CREATE OR REPLACE FUNCTION take_claim(
     key uuid, of_tenant text, name text, mine bigint, lease double precision, takes_over boolean,

@@ -12,7 +12,7 @@ AS $$
 BEGIN
     RETURN QUERY
     WITH RECURSIVE {here}, stored AS NOT MATERIALIZED (
-        SELECT ns_key, checkpoint_id, parent_id, {call_root} AS call_root
+        SELECT ns_key, checkpoint_id, parent_id, {started_from} AS started_from
         FROM headers WHERE {in_partition} AND serves IS NULL
     ), head AS (
         SELECT {latest_id} AS checkpoint_id
@@ -25,7 +25,7 @@ BEGIN
         SELECT ns_key, max(checkpoint_id) FROM (
             SELECT * FROM stored WHERE ns_key < 0 UNION ALL SELECT * FROM stored WHERE ns_key > 0
         ) of_subgraphs
-        WHERE NOT (TABLE of_all_branches) AND (call_root IS NULL OR call_root = (TABLE head))
+        WHERE NOT (TABLE of_all_branches) AND (started_from IS NULL OR started_from = (TABLE head))
         GROUP BY ns_key
         UNION ALL
         SELECT ns_key, checkpoint_id FROM (
