@@ -15,7 +15,7 @@ import os
 import re
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -203,8 +203,9 @@ async def stream(turn: Turn, saver: Saver) -> StreamingResponse:
                     said += word
                     yield word
         except RunStoppedError:
-            if said:
-                await graph.aupdate_state(turn[1], {"messages": [AIMessage(said)]}, as_node="act")
+            with suppress(RunStoppedError):  # If the claim was lost, the thread is another's now.
+                answer = {"messages": [AIMessage(said)] if said else []}
+                await graph.aupdate_state(turn[1], answer, as_node="act")
 
     return StreamingResponse(words(), media_type="text/plain")
 

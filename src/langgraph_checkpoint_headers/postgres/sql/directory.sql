@@ -12,7 +12,7 @@ SELECT {summary_columns} FROM {schema}.threads WHERE thread_key = $thread_key AN
 -- name: make_listed
 -- For a locked row. Making the thread counts as its first call, so all else takes it for a thread.
 UPDATE {schema}.threads
-SET seq = greatest(seq, 1), token = $token, last_chain = CASE seq WHEN 0 THEN 0 ELSE last_chain END,
+SET seq = greatest(seq, 1), token = $token, last_chain = CASE WHEN seq = 0 THEN 0 ELSE last_chain END,
     metadata = coalesce(metadata, '{}'), updated_at = $now, active_minute = $minute
 WHERE thread_key = $thread_key AND NOT ({is_listed})
 
