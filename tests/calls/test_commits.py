@@ -98,7 +98,7 @@ async def test_busy_process_still_sends_after_its_last_tick(saver, other, monkey
         await elsewhere(until(lambda: other.aget_tuple(thread())))
         return {"log": ["seen"]}
 
-    monkeypatch.setattr(batcher, "_LITTLE_WORK_SECONDS", 0)
+    monkeypatch.setattr(batcher, "_PAUSE_SECONDS", 3_600)
     assert (await turns(echo(saver, node=slow), 1))["log"][-1] == "seen"
 
 
@@ -447,3 +447,16 @@ async def test_careful_write_does_not_hide_a_rivals_turn_in_a_subgraphs_memory(s
     graph = builder.add_edge(START, "inner").add_edge(START, "sibling").compile(saver)
     with pytest.raises(ThreadConflictError):
         await turns(graph, 1, durability="sync")
+
+
+async def test_nothing_is_stored_after_a_failed_put_that_an_earlier_call_waited_for(
+    saver, other, sql, held_back
+):
+    async def send_the_queue(_):
+        await saver.aget_channels(thread(), ["log"])
+        return {"log": ["later"]}
+
+    await sql.execute("ALTER TABLE headers ADD CHECK (metadata->>'step' <> '1')")
+    with pytest.raises(DatabaseError, match="check"):
+        await turns(chain(saver, Log, step, send_the_queue, step), 1)
+    assert [each.metadata["step"] for each in await listed(other.alist(thread()))] == [0, -1]

@@ -20,8 +20,8 @@ from .writer import Writer
 # The most that one commit takes. While more than this is queued, no call returns before it.
 _MAX_CALLS, _MAX_BYTES = 500, 16 * MIB
 # Calls that are in no hurry wait for the steps that follow them, a tick at a time. They are sent
-# after a tick in which this process did little work, since the graph has paused, or after the last.
-_TICK_SECONDS, _TICKS, _LITTLE_WORK_SECONDS = 0.001, 6, 0.0003
+# after a tick in which this process has rested, since then the graph has paused, or after the last.
+_TICK_SECONDS, _TICKS, _PAUSE_SECONDS = 0.001, 6, 0.0008
 # New runs wait while more than this many threads have more than this many bytes to store.
 _CROWD_THREADS, _CROWD_BYTES = 16, 64 * MIB
 
@@ -97,7 +97,8 @@ class Batcher:
             self._lingering[line] = 0
             if self._timer is None:
                 self._tick()
-        if queued.waiter is waiter:
+        queued.has_returned = queued.waiter is not waiter
+        if not queued.has_returned:
             await waiter
 
     def queued_put(self, address: Address) -> PutCall | None:
@@ -139,18 +140,17 @@ class Batcher:
         self._has_progressed.clear()
         await self._has_progressed.wait()
 
-    def _tick(self, worked_before: float | None = None) -> None:
+    def _tick(self, rested_before: float | None = None) -> None:
         """One timer serves all lines. Each waits for at least one whole tick."""
-        worked, self._timer = time.process_time(), None
-        if worked_before is not None:
-            is_idle = worked - worked_before < _LITTLE_WORK_SECONDS
-            for line, ticks in [*self._lingering.items()]:
-                self._lingering[line] = ticks + 1
-                if ticks >= _TICKS or (ticks and is_idle):
-                    self._hurry(line)
+        rested, self._timer = time.perf_counter() - time.process_time(), None
+        has_paused = rested_before is not None and rested - rested_before > _PAUSE_SECONDS
+        for line, ticks in [*self._lingering.items()]:
+            self._lingering[line] = ticks + 1
+            if ticks > _TICKS or (ticks and has_paused):
+                self._hurry(line)
         if self._lingering:
             loop = self._database.loop
-            self._timer = loop.call_later(_TICK_SECONDS, self._tick, worked, context=Context())
+            self._timer = loop.call_later(_TICK_SECONDS, self._tick, rested, context=Context())
 
     def _hurry(self, line: _Line) -> None:
         self._lingering.pop(line, None)
@@ -225,7 +225,7 @@ def _end_runs(line: _Line, count: int, error: BaseException) -> None:
     waited_for = {each.call.run for each in line.queue if each.waiter and not each.waiter.done()}
     for each in failed:
         run, is_conflict = each.call.run, isinstance(error, ThreadConflictError)
-        if run is None or run.refusal or not (is_conflict or each.waiter is None):
+        if run is None or run.refusal or not (is_conflict or each.has_returned):
             continue
         run.refuse(error)
         # The caller of a claim's run may have left its block, and then sees no error.

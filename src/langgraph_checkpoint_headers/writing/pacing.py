@@ -21,6 +21,8 @@ class Queued(Struct, eq=False, weakref=True):
     call: AnyCall
     waiter: Future[None] | None
     """Some call of its graph waits on this. None if one waits further back in the queue."""
+    has_returned: bool = False
+    """Whether its own caller has gone on, and so will not see an error."""
     is_settled: bool = False
 
 
@@ -56,7 +58,7 @@ class Pace:
         # Weakly, since a call holds its run, and would keep its values once it is stored.
         earlier, self._waiting = self._waiting() if self._waiting else None, ref(queued)
         if earlier is not None and earlier.waiter is not None and not earlier.waiter.done():
-            waiter, earlier.waiter = earlier.waiter, None
+            waiter, earlier.waiter, earlier.has_returned = earlier.waiter, None, True
             if not self._holds_up_next_put:
                 queued.waiter = waiter  # That call goes on waiting, and now for this one too.
                 return False
