@@ -441,6 +441,31 @@ async def test_dry_run_reports_and_changes_nothing(saver, sql):
     assert await everything(sql) == before
 
 
+async def test_evolution_that_is_stopped_midway_is_finished_by_the_next(saver, other):
+    names = [f"t{n}" for n in range(24)]
+    for name in names:
+        await shop(saver).ainvoke({"cart": [name]}, thread(name))
+    converted = set()
+
+    def convert(cart):
+        converted.update(cart)
+        if len(converted) == len(names) // 2:
+            loop.call_soon_threadsafe(stopped.cancel)
+        return [f"one {item}" for item in cart]
+
+    loop = asyncio.get_running_loop()
+    converting = Changes(nodes=changes.nodes, keys={"cart": ("basket", convert)})
+    stopped = asyncio.create_task(saver.aevolve(new_shop(), converting))
+    with pytest.raises(asyncio.CancelledError):
+        await stopped
+    report = await other.aevolve(new_shop(), converting)
+    assert 0 < len(report.changed) < len(names) and report == EvolveReport(report.changed)
+    for name in names:
+        for answer in ("visa", "yes"):
+            final = await new_shop(other).ainvoke(Command(resume=answer), thread(name))
+        assert final["paid"] == [[f"one {name}"], "visa", "yes"]
+
+
 async def test_claimed_thread_is_busy_for_all_but_its_holder(saver, other, url, schema):
     await shop(saver).ainvoke({"cart": ["tea"]}, thread())
     async with saver.aclaim("t"):

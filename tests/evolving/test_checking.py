@@ -15,10 +15,12 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, Field
 
-from langgraph_checkpoint_headers import HeaderSaver, InputTypeError, Misfit
+from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver, InputTypeError, Misfit
+from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from tests.evolving.shop import Order, chain, new_shop, shop, state_with
 from tests.support import graphs, shapes
 from tests.support.checkpoints import listed, on, pages, put
+from tests.support.databases import standby_of
 from tests.support.graphs import DURABILITIES, extend, said, thread
 
 Plain = state_with(cart=list)
@@ -246,3 +248,15 @@ async def test_check_only_reads_and_serves_sync_programs_and_other_loops(saver, 
         found = await asyncio.to_thread(lambda: list(sync.check_graph(new_shop())))
         assert found == await listed(sync.acheck_graph(new_shop()))
     assert {each.thread_id for each in found} == {"t", "deep"}
+
+
+@pytest.mark.single_server
+async def test_check_runs_on_a_standby(postgres_version):
+    with throwaway_postgres(postgres_version, fsync="off") as primary:
+        async with AsyncHeaderSaver.from_conn_string(primary.url) as saver:
+            await saver.setup()
+            await shop(saver).ainvoke({"cart": [Order("tea")]}, thread())
+        with standby_of(primary) as standby:
+            async with AsyncHeaderSaver.from_conn_string(standby.url, retry_deadline=5) as saver:
+                assert await misfits(saver, shop()) == []
+                assert {("node", "billing"), ("key", "cart")} <= {*await misfits(saver, new_shop())}
