@@ -460,3 +460,29 @@ async def test_nothing_is_stored_after_a_failed_put_that_an_earlier_call_waited_
     with pytest.raises(DatabaseError, match="check"):
         await turns(chain(saver, Log, step, send_the_queue, step), 1)
     assert [each.metadata["step"] for each in await listed(other.alist(thread()))] == [0, -1]
+
+
+async def test_rest_of_a_batch_that_is_stored_in_part_is_sent_too(saver, other, monkeypatch):
+    """A subgraph's end is due, and its batch takes along a sibling's write that is in no hurry."""
+    write, is_sending = Writer.write, asyncio.Event()
+
+    async def write_first(writer, calls):
+        is_sending.set()
+        await asyncio.sleep(0.05)
+        return await write(writer, calls[:1])
+
+    async def sibling(state):
+        await is_sending.wait()
+        return {"log": ["sibling"]}
+
+    async def nested(state):
+        await echo(None, Log).ainvoke({"log": ["nested"]})
+        async with asyncio.timeout(5):
+            while "sibling" not in repr((await other.aget_tuple(thread())).pending_writes):
+                await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(Writer, "write", write_first)
+    monkeypatch.setattr(batcher, "_TICK_SECONDS", 60)
+    builder = StateGraph(Log).add_node(sibling).add_node(nested)
+    graph = builder.add_edge(START, "sibling").add_edge(START, "nested").compile(checkpointer=saver)
+    assert await graph.ainvoke({"log": []}, thread()) == {"log": ["sibling"]}

@@ -163,7 +163,7 @@ class Batcher:
             while line.due is not None and not line.due.is_settled:
                 batch = line.next_batch()
                 if batch[-1] is line.queue[-1]:
-                    self._lingering.pop(line, None)
+                    self._hurry(line)  # All of it is due now, also if only some is stored at first.
                 await self._send(line, batch)
         except asyncio.CancelledError as cancelled:  # The event loop is closing.
             self._settle(line, len(line.queue), cancelled)
