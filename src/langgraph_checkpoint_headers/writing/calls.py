@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from .. import conventions, old_formats
-from ..keys import ROOT_KEY, Address, CheckpointKey, random_id, run_key
+from ..keys import ROOT_KEY, Address, CheckpointKey, random_id, run_key, short_key
 from ..runs.run import Run
 from ..storage import headers, metadata
 from ..storage.pending_writes import TaskWrites
@@ -46,12 +46,14 @@ class Call(Struct, kw_only=True):
 
 class WritesCall(Call, kw_only=True):
     task: TaskWrites
+    task_key: int = 0
     outcome: int = 0
     channel_mask: int = 0
 
     def __post_init__(self) -> None:
         task = self.task
         self.size, self.outcome, self.channel_mask = task.size, task.outcome, task.channel_mask
+        self.task_key = short_key(task.task_id.encode())
         self.key = self.after = self.address.ns_key, self.address.checkpoint_id or ""
 
 

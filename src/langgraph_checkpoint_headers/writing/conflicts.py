@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from .. import conventions
 from ..errors import CheckpointRemovedError, RunStoppedError, ThreadBusyError, ThreadConflictError
-from ..keys import ROOT_KEY, CheckpointKey, Thread, short_key
+from ..keys import ROOT_KEY, CheckpointKey, Thread
 from ..reading.thread_row import ThreadRow
 from ..runs.registry import LOST_CLAIM
 from ..runs.run import Run
@@ -167,7 +167,7 @@ def _write_meets_rival(call: WritesCall, run: Run, survey: Survey, *, is_overtak
     if call.key in run.built_on:  # It only comes late: its step is stored already.
         return False
     stored = survey.writes.get(call.key, [])
-    task_key, outcome = short_key(call.task.task_id.encode()), call.outcome
+    task_key, outcome = call.task_key, call.outcome
     of_task = [each for each in stored if each.task_key == task_key]
     is_finished = any(each.outcome & OUTPUT for each in of_task)
     if run.is_fork:
@@ -209,7 +209,7 @@ def _unseen_replayed(put: PutCall, run: Run, survey: Survey) -> list[int]:
             masks[each.task_key] |= each.channel_mask
     for call in survey.batch:
         if isinstance(call, WritesCall) and call.key == put.after:
-            masks[short_key(call.task.task_id.encode())] |= call.channel_mask
+            masks[call.task_key] |= call.channel_mask
     seen, replayed = run.seen_writes.get(put.after, {}), channel_mask(put.replayed)
     return [stamp for task, stamp in firsts.items() if stamp not in seen and masks[task] & replayed]
 

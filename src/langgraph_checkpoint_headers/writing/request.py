@@ -12,7 +12,7 @@ from .. import conventions
 from ..caching.cache import Cache, Cached
 from ..caching.trail import Trail
 from ..errors import DecodingError, InputTypeError
-from ..keys import ROOT_KEY, Thread, random_id, short_key
+from ..keys import ROOT_KEY, Thread, random_id
 from ..postgres.arguments import BlobRow, Payload, WriteArguments, as_json
 from ..reading.thread_row import name_recent
 from ..storage import envelope, headers, pending_writes, planning
@@ -281,7 +281,7 @@ class WriteRequest:
             id=call.key[1],
             call_id=call.stamp,
             seq=seq,
-            task_key=short_key(task.task_id.encode()),
+            task_key=call.task_key,
             channel_mask=call.channel_mask,
             slots=len(task.slots),
             outcome=call.outcome,
