@@ -475,11 +475,13 @@ async def test_rest_of_a_batch_that_is_stored_in_part_is_sent_too(saver, other, 
         await is_sending.wait()
         return {"log": ["sibling"]}
 
+    async def sibling_is_stored():
+        return "sibling" in repr((await other.aget_tuple(thread())).pending_writes)
+
     async def nested(state):
         await echo(None, Log).ainvoke({"log": ["nested"]})
         async with asyncio.timeout(5):
-            while "sibling" not in repr((await other.aget_tuple(thread())).pending_writes):
-                await asyncio.sleep(0.01)
+            await until(sibling_is_stored)
 
     monkeypatch.setattr(Writer, "write", write_first)
     monkeypatch.setattr(batcher, "_TICK_SECONDS", 60)
