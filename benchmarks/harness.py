@@ -81,7 +81,7 @@ class Bench:
         """Each repeat is set against its own floor, since a machine's speed drifts."""
         floors = times[FLOOR]
         official, ours, commits = (
-            statistics.median(map(operator.sub, each, floors))
+            statistics.median(map(operator.sub, each, floors, strict=True))
             for each in (best_official(times), times[OURS], times[DURABLE])
         )
         costs = seconds(official), seconds(ours), f"{official / ours:.1f}x"

@@ -79,9 +79,7 @@ def graph_on(saver: AsyncHeaderSaver) -> CompiledStateGraph:
 
 
 @asynccontextmanager
-async def claimed(
-    saver: AsyncHeaderSaver, thread_id: str, **options: Any
-) -> AsyncGenerator[Claim, None]:
+async def claimed(saver: AsyncHeaderSaver, thread_id: str, **options: Any) -> AsyncGenerator[Claim]:
     """Makes the thread this caller's. If its last holder died, that run is finished first."""
     async with saver.aclaim(thread_id, **options) as claim:
         if claim.attempt > MOST_ATTEMPTS:
@@ -115,7 +113,7 @@ async def every(seconds: float, job: Callable[[], Awaitable[object]]) -> None:
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncGenerator[None, None]:
+async def lifespan(app: FastAPI) -> AsyncGenerator[None]:
     schema = os.environ.get("CHECKPOINT_HEADERS_SCHEMA", "checkpoint_headers")
     async with (
         AsyncHeaderSaver.from_conn_string(os.environ["DATABASE_URL"], schema=schema) as saver,

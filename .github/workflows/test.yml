@@ -15,12 +15,10 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", args: --postgres-version=15 }
-          - { python: "3.11", args: --postgres-version=18 }
-          - { python: "3.14", args: --postgres-version=15 }
-          - { python: "3.14", args: --postgres-version=18 }
-          - { python: "3.11", args: --postgres-version=15, resolution: lowest-direct }
-          - { python: "3.14", args: --testcontainers }
+          - { args: --postgres-version=15 }
+          - { args: --postgres-version=18 }
+          - { args: --postgres-version=15, resolution: lowest-direct }
+          - { args: --testcontainers }
     env:
       UV_RESOLUTION: ${{ matrix.resolution || 'highest' }}
     steps:
@@ -29,7 +27,7 @@ jobs:
           fetch-depth: 0 # The tests of upgrades run earlier releases from the history.
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: make pytest ARGS=${{ matrix.args }}
 
   lint-and-upstream:
@@ -38,5 +36,5 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: make lint test-upstream

@@ -38,7 +38,7 @@ class Thread(Struct, frozen=True, gc=False):
     key: str
 
     @classmethod
-    def named(cls, tenant: str, thread_id: object) -> "Thread":
+    def named(cls, tenant: str, thread_id: object) -> Thread:
         if thread_id is None:
             raise InvalidInputError(f"A thread id is needed: pass a config such as {_A_CONFIG}.")
         if isinstance(thread_id, dict) and "configurable" in thread_id:
@@ -69,7 +69,7 @@ class Address(Struct, frozen=True, gc=False):
     checkpoint_id: str | None
 
     @classmethod
-    def of(cls, tenant: str, config: RunnableConfig) -> "Address":
+    def of(cls, tenant: str, config: RunnableConfig) -> Address:
         given = configurable_of(config)
         thread = Thread.named(tenant, given.get("thread_id"))
         if RUNTIME in given:

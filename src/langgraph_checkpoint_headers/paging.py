@@ -2,18 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from .limits import MIB
-
-T = TypeVar("T")
 
 PAGE_BYTES = 16 * MIB
 # To compress or decode more than this would hold up the event loop for milliseconds.
 _HEAVY_BYTES = 256 * 1024
 
 
-async def in_thread_if_heavy(size: int, work: Callable[[], T]) -> T:
+async def in_thread_if_heavy[T](size: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if size > _HEAVY_BYTES else work()
 
 
@@ -29,7 +26,7 @@ class Pacer:
             await asyncio.sleep(0)
 
 
-def pages(
+def pages[T](
     items: Iterable[T], size_of: Callable[[T], int], most: int, room: int = PAGE_BYTES
 ) -> Iterator[list[T]]:
     """Runs of at most `most` items that together stay under `room` bytes, or of one item."""
@@ -46,5 +43,5 @@ def pages(
         yield page
 
 
-def batches(items: Iterable[T], most: int) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], most: int) -> Iterator[list[T]]:
     return pages(items, lambda _: 0, most)

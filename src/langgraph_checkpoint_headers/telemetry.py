@@ -8,13 +8,11 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 from opentelemetry import metrics, trace
 
 from .keys import Thread
-
-T = TypeVar("T")
 
 _NAME = "langgraph_checkpoint_headers"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -58,7 +56,7 @@ def log_removal(verb: str, thread: Thread, checkpoints: int | None = None) -> No
     logger.info("%s thread %r%s%s", verb, thread.id, tenant, count)
 
 
-def trace_calls(cls: type[T]) -> type[T]:
+def trace_calls[T](cls: type[T]) -> type[T]:
     """Give each public async method a span and a duration, named after its sync twin."""
     for name, method in inspect.getmembers(cls, inspect.isfunction):
         if name.startswith("a") and method.__module__.startswith(_NAME):
@@ -92,7 +90,7 @@ class Call:
         self._span.end()
 
 
-def _traced(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+def _traced[T](method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
     name = method.__name__.removeprefix("a")
 
     @functools.wraps(method)
@@ -103,7 +101,7 @@ def _traced(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
     return call
 
 
-def _traced_iterator(method: Callable[..., AsyncIterator[T]]) -> Callable[..., AsyncIterator[T]]:
+def _traced_iterator[T](method: Callable[..., AsyncIterator[T]]) -> Callable[..., AsyncIterator[T]]:
     async def iterate(items: AsyncIterator[T]) -> AsyncIterator[T]:
         with Call(method.__name__.removeprefix("a")):
             async for item in items:

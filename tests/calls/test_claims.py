@@ -115,7 +115,7 @@ async def test_racing_answers_pay_once_at_most_and_as_the_history_says(
                 await echo(worker, node=refund).ainvoke(resume, thread())
 
     [question] = (await turns(echo(saver, node=refund), 1))["__interrupt__"]
-    await asyncio.gather(*map(click, (saver, other), answers))
+    await asyncio.gather(*map(click, (saver, other), answers, strict=True))
     assert await stored_log(other) == ["turn 0", *(payments or ["rejected"])]
     assert len(payments) <= 1 and (payments or False in answers)
 

@@ -60,7 +60,7 @@ async def second_turn(graph, config, durability):
     """What it returned, or None if it was refused."""
     try:
         return (await graph.ainvoke({"log": []}, config, durability=durability))["log"]
-    except (CheckpointRemovedError, ThreadConflictError):
+    except CheckpointRemovedError, ThreadConflictError:
         return None
 
 

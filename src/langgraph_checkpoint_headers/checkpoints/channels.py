@@ -1,7 +1,7 @@
 """Reads some channels of a checkpoint, and leaves the rest in the database."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import _TranscriptRef
@@ -19,7 +19,6 @@ from ..storage.headers import EXTRAS
 from . import delta_history, get, transcripts
 from .get import Loaded
 
-T = TypeVar("T")
 Specs = Mapping[str, Any]
 _ATTEMPTS = 5
 
@@ -49,7 +48,7 @@ async def read(
     return await despite_prunes(address, attempt)
 
 
-async def despite_prunes(address: Address, attempt: Callable[[], Awaitable[T]]) -> T:
+async def despite_prunes[T](address: Address, attempt: Callable[[], Awaitable[T]]) -> T:
     """If the thread goes on and is pruned between two reads, start again from its new latest."""
     attempts = 1 if address.checkpoint_id else _ATTEMPTS
     while True:

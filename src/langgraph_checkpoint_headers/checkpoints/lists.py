@@ -149,8 +149,8 @@ class ListChannel:
             start, limit = address_of(start.thread, new[-1]), min(2 * limit, _MOST_ANCESTORS)
 
     async def _version(
-        self, reply: ReadReply, header: Header, earlier: list[Header], later: "_Version"
-    ) -> "_Version":
+        self, reply: ReadReply, header: Header, earlier: list[Header], later: _Version
+    ) -> _Version:
         """Most lists are the start of the `later` one, and need not be read."""
         name, address = self.name, address_of(reply.thread, header)
         link, held = header.manifest[name], later.held
@@ -212,7 +212,7 @@ class _Version(Struct, frozen=True):
     held: Held | None
     items: list[Item]
 
-    def without_append(self, link: Link) -> "_Version | None":
+    def without_append(self, link: Link) -> _Version | None:
         """The list that `link` stands for, if this one is stored as messages added to its end."""
         held, items = self.held, self.items
         recipe = held and held.recipe

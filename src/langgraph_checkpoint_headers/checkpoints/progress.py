@@ -86,6 +86,6 @@ def _digest(items: Sequence[object], codec: Codec) -> str:
     try:
         # A set's order differs between processes, and the cursor must not.
         data = msgspec.msgpack.encode(items, enc_hook=plain, order="deterministic")
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         data = codec.dump("items", list(items)).data
     return xxhash.xxh3_64_hexdigest(data)

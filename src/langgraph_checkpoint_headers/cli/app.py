@@ -124,7 +124,7 @@ async def check_reachable(url: str) -> None:
 
 
 @contextmanager
-def reporting_errors() -> Generator[None, None, None]:
+def reporting_errors() -> Generator[None]:
     try:
         yield
     except HeaderSaverError as error:

@@ -109,7 +109,7 @@ async def lines(
 def as_line(record: dict[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(record) + b"\n"
-    except (TypeError, ValueError):  # It holds a key or an object that JSON cannot have.
+    except TypeError, ValueError:  # It holds a key or an object that JSON cannot have.
         return msgspec.json.encode(searchable(record)) + b"\n"
 
 

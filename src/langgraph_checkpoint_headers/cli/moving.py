@@ -74,7 +74,7 @@ async def import_all(
         return _finish(invocation, tally, await importing.run())
 
 
-async def _import_threads(invocation: Invocation, source: str, options: ImportOptions) -> "_Tally":
+async def _import_threads(invocation: Invocation, source: str, options: ImportOptions) -> _Tally:
     names = options.metadata_filter
     async with Official.connect(source) as official:
         [[total]] = await official.fetch("official_thread_count")
@@ -142,7 +142,7 @@ async def export_all(
 
 async def _export_threads(
     invocation: Invocation, target: str, all_tenants: bool, restore_deleted: bool
-) -> "_Tally":
+) -> _Tally:
     scope = invocation.saver.scope
     async with Official.connect(target) as official:
         total = await locking.count(scope.database, None if all_tenants else scope.tenant)
@@ -171,7 +171,7 @@ def _check_found(store: OfficialStore, only: str | None) -> None:
         )
 
 
-def _finish(invocation: Invocation, tally: "_Tally | None", moved: Moved) -> int:
+def _finish(invocation: Invocation, tally: _Tally | None, moved: Moved) -> int:
     """Print the rest of the report, and return the exit code."""
     tally = tally or _Tally()
     if moved.counts:
@@ -194,7 +194,7 @@ class _Tally(Struct):
     totals: dict[str, object] = {}
 
     @classmethod
-    async def of(cls, outcomes: AsyncIterator[Outcome]) -> "_Tally":
+    async def of(cls, outcomes: AsyncIterator[Outcome]) -> _Tally:
         tally = cls()
         async for each in outcomes:
             named = each.thread.tenant or None, each.thread.id

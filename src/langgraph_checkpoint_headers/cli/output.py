@@ -3,7 +3,6 @@
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -13,8 +12,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..storage.metadata import searchable
-
-T = TypeVar("T")
 
 __all__ = ["Output", "complain", "count", "size", "tracked"]
 
@@ -53,7 +50,7 @@ def complain(message: str) -> None:
     Console(stderr=True).print(_as_text(f"Error: {message}"), style="red", soft_wrap=True)
 
 
-async def tracked(items: AsyncIterator[T], label: str, total: int | None) -> AsyncIterator[T]:
+async def tracked[T](items: AsyncIterator[T], label: str, total: int | None) -> AsyncIterator[T]:
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress:
         task = progress.add_task(label, total=total)

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
-from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,8 +13,6 @@ from ..threads import directory, locking
 from .app import FOUND_PROBLEMS, Invocation
 from .output import tracked
 
-T = TypeVar("T")
-
 
 class Failure(Struct, frozen=True):
     tenant: str | None
@@ -23,7 +20,7 @@ class Failure(Struct, frozen=True):
     error: str
 
 
-class Sweep(Generic[T]):
+class Sweep[T]:
     """Over the named threads, or else all: of `--tenant`, or without it of every tenant."""
 
     def __init__(

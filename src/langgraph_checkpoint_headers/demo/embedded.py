@@ -79,7 +79,7 @@ class EmbeddedPostgres:
 @contextmanager
 def throwaway_postgres(
     version: int = DEFAULT_VERSION, **settings: object
-) -> Generator[EmbeddedPostgres, None, None]:
+) -> Generator[EmbeddedPostgres]:
     """Run a server for the length of the block, then delete it with all its data."""
     with tempfile.TemporaryDirectory(prefix="checkpoint-headers-") as directory:
         server = EmbeddedPostgres(Path(directory), install(version), **settings)

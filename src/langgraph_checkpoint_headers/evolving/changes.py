@@ -73,7 +73,7 @@ class KeyChange(Struct, frozen=True):
     convert_write: Convert | None = None
 
     @classmethod
-    def of(cls, old: str, given: Any) -> "KeyChange":
+    def of(cls, old: str, given: Any) -> KeyChange:
         match given:
             case str() | None:
                 return cls(given)
@@ -87,7 +87,7 @@ class KeyChange(Struct, frozen=True):
 class Level:
     """One graph among those that nest, with the changes that apply to it."""
 
-    def __init__(self, changes: Changes, graph: Any, path: str = "", outer: "Level | None" = None):
+    def __init__(self, changes: Changes, graph: Any, path: str = "", outer: Level | None = None):
         self.graph = graph
         """None if it cannot be seen, as when a tool calls it."""
         self.path = path
@@ -109,7 +109,7 @@ class Level:
                 self.keys[old] = change
 
     @classmethod
-    def root(cls, graph: Any, changes: Changes) -> "Level":
+    def root(cls, graph: Any, changes: Changes) -> Level:
         """Raises if the changes do not lead to this graph."""
         if not assumptions.is_graph(graph):
             raise InputTypeError(f"A compiled graph is needed, not a {type(graph).__name__}.")
@@ -160,7 +160,7 @@ class Level:
         node = self.find_node(name)
         return name in self.nodes or (node is not None and self.old_triggers(name) != node.triggers)
 
-    def inside(self, name: str) -> "Level":
+    def inside(self, name: str) -> Level:
         node, name = self.find_node(name), self.node(name)
         if node is None:  # Not kept, since an application may make up any number of namespaces.
             return Level(self._changes, None, f"{self.path}{name}|", self)
@@ -169,14 +169,14 @@ class Level:
             self._inner[name] = Level(self._changes, graph, f"{self.path}{name}|", self)
         return self._inner[name]
 
-    def at(self, namespace: str) -> "Level":
+    def at(self, namespace: str) -> Level:
         """Of the root. The graph whose checkpoints are in that namespace."""
         level = self
         for name, task_id in assumptions.parts_of(namespace):
             level = level if assumptions.is_counter(name, task_id) else level.inside(name)
         return level
 
-    def of_send(self, node: str) -> "Level":
+    def of_send(self, node: str) -> Level:
         """The graph whose keys the argument of a `Send` to that node has."""
         inner = self.inside(node)
         return inner if inner.graph and inner.graph is self.find_node(node).bound else self
@@ -192,7 +192,7 @@ class Level:
         outer = self.outer
         return self.path == f"{outer.path}{outer.node(path[-1])}|" and outer._is_at(path[:-1])
 
-    def _check(self, kind: str, old: str, new: str | None) -> "Level":
+    def _check(self, kind: str, old: str, new: str | None) -> Level:
         path, _, name = old.rpartition("|")
         level = self.at(path)
         if level.graph is None:

@@ -72,7 +72,7 @@ class Check:
             thread = stored.thread
             try:
                 found = await self._of_tips(stored)
-            except (CheckpointRemovedError, DamagedDataError):  # A prune may have come since.
+            except CheckpointRemovedError, DamagedDataError:  # A prune may have come since.
                 found = await self.of_thread(chosen.scope, thread)
             yield [Misfit(thread.id, *each, thread.tenant or None) for each in sorted(found)]
 

@@ -54,7 +54,7 @@ class Chosen:
         database = self.scope.database
         return int((await database.fetch("count_chosen_threads", **self._conditions))[0][0])
 
-    async def read(self, *, of_all_branches: bool) -> AsyncIterator["Tips"]:
+    async def read(self, *, of_all_branches: bool) -> AsyncIterator[Tips]:
         """Thread by thread. Those that hold nothing are passed over."""
         async for page in self._pages(_FEW_THREADS if of_all_branches else _MANY_THREADS):
             # The server does most of the work, so two of its processes share it.

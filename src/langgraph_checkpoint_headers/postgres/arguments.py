@@ -47,7 +47,7 @@ class BlobRow(Struct, gc=False):
     size: int
 
     @classmethod
-    def of(cls, blob: Blob, payload: Payload) -> "BlobRow":
+    def of(cls, blob: Blob, payload: Payload) -> BlobRow:
         return cls(blob.group_id, blob.chain, blob.bases, *payload.add(blob.data))
 
 

@@ -125,7 +125,7 @@ async def connect_once(target: Target) -> Any:
 @contextlib.asynccontextmanager
 async def open_pool(
     conn_string: str, min_size: int, pool_options: dict[str, Any]
-) -> AsyncGenerator["asyncpg.Pool[asyncpg.Record]", None]:
+) -> AsyncGenerator[asyncpg.Pool[asyncpg.Record]]:
     """The pool starts empty, so that its first connection is made with retries like any other."""
     target = Target.parse(conn_string)
     if unknown := pool_options.keys() - _POOL_OPTIONS:

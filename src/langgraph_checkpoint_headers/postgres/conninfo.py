@@ -106,7 +106,7 @@ class Target(Struct, frozen=True):
         return f"Target({self.hosts})"  # The arguments hold the password.
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> Target:
         if not isinstance(text, str):
             raise InputTypeError(f"The connection string must be a str, not {type(text).__name__}.")
         text = text.strip()
@@ -163,7 +163,7 @@ def _service_options(service: str) -> dict[str, str]:
         services = configparser.RawConfigParser(delimiters="=", default_section="")
         try:
             services.read(path, encoding="utf-8")
-        except (configparser.Error, UnicodeError):  # Its message may quote a password.
+        except configparser.Error, UnicodeError:  # Its message may quote a password.
             raise InvalidInputError(f"The service file {path!r} is malformed.") from None
         if services.has_section(service):
             return dict(services[service])
@@ -232,7 +232,7 @@ def _tls_arguments(options: dict[str, str]) -> dict[str, Any]:
 def _is_missing(path: str) -> bool:
     try:
         Path(path).stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return True
     except OSError as error:
         raise InvalidInputError(f"sslcert cannot be read: {error}.") from None

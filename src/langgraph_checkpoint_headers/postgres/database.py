@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import asyncpg
 
@@ -17,10 +17,9 @@ from .pool import Leases, is_open
 from .retry_timing import ATTEMPT_SHARE, Backoff, fetch_until_silent
 from .statements import Statement, statement
 
-T = TypeVar("T")
 Row = asyncpg.Record
 # Takes a connection, and the seconds for which it may stay silent.
-_Work = Callable[[Any, float], Awaitable[T]]
+type _Work[T] = Callable[[Any, float], Awaitable[T]]
 
 DEFAULT_DEADLINE = 30.0
 # A prune or a migration may take long on one statement, where an agent's call must not.
@@ -39,7 +38,7 @@ class Queryable(Protocol):
 
 class Transaction:
     def __init__(
-        self, database: "Database", connection: Any, timeout: float | None, read_only: bool = False
+        self, database: Database, connection: Any, timeout: float | None, read_only: bool = False
     ) -> None:
         self.database = database
         self.is_read_only = read_only
@@ -60,7 +59,7 @@ class Transaction:
         async with self._turn, asyncio.timeout(self._timeout):
             await self._connection.execute(script)
 
-    async def keep_alive_during(self, work: Awaitable[T]) -> T:
+    async def keep_alive_during[T](self, work: Awaitable[T]) -> T:
         """Show the server that this client lives, since it ends a transaction that stays idle."""
         task = asyncio.ensure_future(work)
         try:
@@ -75,7 +74,7 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[Row]", schema_name: str, deadline: float) -> None:
+    def __init__(self, pool: asyncpg.Pool[Row], schema_name: str, deadline: float) -> None:
         if not isinstance(pool, asyncpg.Pool):
             raise InputTypeError(
                 f"An asyncpg pool is needed, not {type(pool).__name__}. To connect with a URL, use "
@@ -139,7 +138,7 @@ class Database:
         )
         return rows
 
-    async def transact(
+    async def transact[T](
         self,
         work: Callable[[Transaction], Awaitable[T]],
         *,
@@ -170,7 +169,7 @@ class Database:
 
         return await self._run(run, needs_schema=needs_schema)
 
-    async def browse(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+    async def browse[T](self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Run reads whose time grows with the data, as that of a listing does.
 
         A lone statement that is slow looks the same as a dead socket. Here the answer to `BEGIN`
@@ -205,7 +204,7 @@ class Database:
         await self.transact(lambda each: schema.check(each, self.schema), needs_schema=False)
         self._has_schema = True
 
-    async def _run(self, work: _Work[T], *, needs_schema: bool = True) -> T:
+    async def _run[T](self, work: _Work[T], *, needs_schema: bool = True) -> T:
         self.check_usable()
         if needs_schema and not self._has_schema:
             await self._check_schema()
@@ -260,7 +259,7 @@ class Database:
                 turns.release()
                 raise driver_errors.unavailable(reason, self.deadline)
 
-    async def _attempt(self, work: _Work[T], limit: float) -> T:
+    async def _attempt[T](self, work: _Work[T], limit: float) -> T:
         connection = await self.leases.take(limit)
         self._has_connected = True
         is_reusable = False

@@ -20,7 +20,7 @@ class Functions(Struct, frozen=True):
     """Each partition has a copy of these, whose name ends in its key."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Functions":
+    def read(cls, folder: Path) -> Functions:
         return cls(_read_texts(folder), _read_texts(folder / "per_partition"))
 
     @property

@@ -41,7 +41,7 @@ class Found(Struct, frozen=True):
     """False also while an upgrade has stopped short of its release's newest revision."""
 
     @classmethod
-    def of_row(cls, row: Mapping[Any, Any], name: str) -> "Found":
+    def of_row(cls, row: Mapping[Any, Any], name: str) -> Found:
         """`row` comes from the statement `read_revision`."""
         installed_in = row["installed_in"]
         return cls(row["version_num"], installed_in not in (None, name), installed_in == name)

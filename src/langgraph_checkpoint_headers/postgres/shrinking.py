@@ -1,18 +1,15 @@
 """Fits batches under the server's `statement_timeout`, whatever it is set to."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import asyncpg
 
 from ..errors import DatabaseError
 
-T = TypeVar("T")
-
 _SHRINK_BY = 4
 
 
-async def within_timeout(size: int, attempt: Callable[[int], Awaitable[T]]) -> T:
+async def within_timeout[T](size: int, attempt: Callable[[int], Awaitable[T]]) -> T:
     """Call `attempt` with a number of items for each statement, and with fewer while it times out.
 
     No fixed number would do, since one thread can be a million times as large as another. An

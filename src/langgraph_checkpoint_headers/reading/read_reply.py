@@ -71,7 +71,7 @@ class Reading:
     def __init__(self, address: Address, part: str) -> None:
         self.address, self.part = address, part
 
-    def __enter__(self) -> "Reading":
+    def __enter__(self) -> Reading:
         return self
 
     def __exit__(

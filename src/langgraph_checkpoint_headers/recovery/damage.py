@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import TypeVar
 
 from langgraph.checkpoint.serde.types import TASKS, _TranscriptRef
 from msgspec.structs import replace
@@ -20,8 +19,6 @@ from ..storage.headers import Header
 from ..storage.values import Pointer
 from ..threads import rewrite
 from ..threads.locking import Locked
-
-T = TypeVar("T")
 
 _LINKS_PER_PAGE = 1_000
 
@@ -143,7 +140,7 @@ class Damage:
             pass
 
 
-async def _failing(read: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T]) -> set[T]:
+async def _failing[T](read: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T]) -> set[T]:
     """The items that are damaged. They are read together, and in halves if that fails."""
     try:
         await read(items)

@@ -10,7 +10,7 @@ import random
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from contextvars import Context
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..errors import HeaderSaverError, ThreadBusyError
@@ -20,7 +20,6 @@ from ..postgres.database import Database
 from ..telemetry import logger
 from .registry import ClaimBlock
 
-T = TypeVar("T")
 IfBusy = Literal["raise", "wait", "take"]
 
 # A claim is renewed when this share of its lease has passed.
@@ -102,7 +101,7 @@ class Claims:
             pause = min(2 * pause, _LONGEST_PAUSE / 4)
         return bool(is_held)
 
-    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.remove)

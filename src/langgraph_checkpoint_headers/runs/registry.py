@@ -28,13 +28,13 @@ LOST_CLAIM = (
     "thread was deleted."
 )
 
-_blocks_in_context: ContextVar[tuple["ClaimBlock", ...]] = ContextVar("claims", default=())
+_blocks_in_context: ContextVar[tuple[ClaimBlock, ...]] = ContextVar("claims", default=())
 
 
 class ClaimBlock:
     """One `aclaim` block, from when it asks for its thread."""
 
-    def __init__(self, owner: "Runs", thread: Thread, lease: float) -> None:
+    def __init__(self, owner: Runs, thread: Thread, lease: float) -> None:
         self.owner, self.thread, self.lease = owner, thread, lease
         self.id = random_id()
         self.runs: WeakSet[Run] = WeakSet()

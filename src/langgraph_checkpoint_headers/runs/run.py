@@ -102,7 +102,7 @@ class Run:
         return self.family if is_member else set()
 
     @property
-    def left_run(self) -> "Run | None":
+    def left_run(self) -> Run | None:
         """The saver's run before this one, if its caller may have left it before this one began.
 
         Such a run's last calls come late, but it makes no new checkpoint. Whatever it has stored
@@ -114,12 +114,12 @@ class Run:
         has_gone_on = any(type(each) is str and each > began for each in earlier.family)
         return None if has_gone_on or earlier.final_seq > self.start.seq else earlier
 
-    def join(self, parent: "Run", node_writes: Iterable[tuple[str, Any]]) -> None:
+    def join(self, parent: Run, node_writes: Iterable[tuple[str, Any]]) -> None:
         """A node of `parent` has started this run. `node_writes` are those of the node's task."""
         self.family, self._node_writes = parent.family, node_writes
         self.claim = self.claim or parent.claim
 
-    def follow(self, earlier: "Run | None") -> None:
+    def follow(self, earlier: Run | None) -> None:
         """Before its first load. `earlier` is the run of this saver that loaded the thread last."""
         is_candidate = earlier is not None and earlier.family is not self.family
         self._earlier = (earlier, conventions.new_id()) if earlier and is_candidate else None
@@ -184,7 +184,7 @@ class Run:
         """`token` is None if the thread holds something that the run's next call may meet."""
         self.generation, self.token = generation, token or self.token
 
-    def stored_put(self, put: "PutCall", seq: int) -> None:
+    def stored_put(self, put: PutCall, seq: int) -> None:
         if put.after is not None:
             self.built_on.add(put.after)
             self.seen_writes.pop(put.after, None)
@@ -205,7 +205,7 @@ class Run:
         if self.input_id is None and source in (conventions.FROM_STEP, conventions.FROM_UPDATE):
             self.input_id = put.key[1]
 
-    def stored_writes(self, call: "WritesCall", seq: int) -> None:
+    def stored_writes(self, call: WritesCall, seq: int) -> None:
         outcome = call.outcome
         if call.key not in self.built_on:
             self.seen_writes.setdefault(call.key, {})[call.stamp] = call.channel_mask

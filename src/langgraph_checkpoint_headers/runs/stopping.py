@@ -29,7 +29,7 @@ register_configure_hook(in_context, inheritable=True)
 # LangChain calls graphs and nodes chains, and gives each an id. A graph loads as soon as it starts.
 _last_chain: ContextVar[UUID | None] = ContextVar("last chain", default=None)
 # By chain. A context has only the handler of its innermost claim, which so serves the others too.
-_owners: WeakValueDictionary[UUID, "Stopper"] = WeakValueDictionary()
+_owners: WeakValueDictionary[UUID, Stopper] = WeakValueDictionary()
 
 
 class _Node(Struct):

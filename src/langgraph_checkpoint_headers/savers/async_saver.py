@@ -24,7 +24,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
 
     def __init__(
         self,
-        pool: "asyncpg.Pool[asyncpg.Record]",
+        pool: asyncpg.Pool[asyncpg.Record],
         *,
         serde: SerializerProtocol | None = None,
         schema: str = DEFAULT_SCHEMA,
@@ -65,7 +65,7 @@ class AsyncHeaderSaver(BaseHeaderSaver):
         cache_bytes: int = DEFAULT_BYTES,
         min_size: int = 1,
         **pool_options: Unpack[PoolOptions],
-    ) -> AsyncGenerator[Self, None]:
+    ) -> AsyncGenerator[Self]:
         """Open a saver on a pool of its own, for the length of an `async with` block.
 
         Args:

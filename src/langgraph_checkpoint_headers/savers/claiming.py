@@ -31,7 +31,7 @@ class Claim(Struct, frozen=True):
     config: RunnableConfig
 
     @classmethod
-    def of(cls, block: ClaimBlock, attempt: int) -> "Claim":
+    def of(cls, block: ClaimBlock, attempt: int) -> Claim:
         thread = block.thread
         configurable = {"thread_id": thread.id, CLAIMS: {thread.key: block.id}}
         return cls(attempt, {"configurable": configurable, "callbacks": [block.stopper]})
@@ -46,7 +46,7 @@ class Claiming(SaverCore):
         if_busy: IfBusy = "raise",
         timeout: float | None = None,
         lease: float = DEFAULT_LEASE,
-    ) -> AsyncGenerator[Claim, None]:
+    ) -> AsyncGenerator[Claim]:
         """Make a thread this caller's, across processes, for the length of an `async with` block.
 
         Meanwhile any other run or `update_state` on it gets a `ThreadBusyError`. The claim holds no
@@ -77,7 +77,7 @@ class Claiming(SaverCore):
         if_busy: IfBusy = "raise",
         timeout: float | None = None,
         lease: float = DEFAULT_LEASE,
-    ) -> Generator[Claim, None, None]:
+    ) -> Generator[Claim]:
         """As `aclaim`, for a `with` block."""
         block = self._new_block(thread_id, if_busy, timeout, lease)
         loop, claims = other_loop(self.scope.database, "aclaim"), self._shared.claims
@@ -130,7 +130,7 @@ def _check_timeout(timeout: float | None) -> None:
 
 
 @contextmanager
-def _entered(block: ClaimBlock) -> Generator[None, None, None]:
+def _entered(block: ClaimBlock) -> Generator[None]:
     block.enter_context()
     try:
         yield

@@ -3,14 +3,12 @@
 import functools
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 from ..errors import UsageError
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def must_be_entered(open_saver: F) -> F:
+def must_be_entered[F: Callable[..., Any]](open_saver: F) -> F:
     """Decorates a function that returns a context manager, sync or async."""
     return cast(F, functools.wraps(open_saver)(lambda *a, **k: _Unopened(open_saver(*a, **k))))
 

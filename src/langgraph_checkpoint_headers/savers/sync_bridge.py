@@ -7,18 +7,15 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, cast
 
 from ..errors import UsageError
 from ..postgres.database import Database
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _READ_AHEAD_SECONDS = 0.001
 
 
-def blocking(
+def blocking[**P, T](
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], T]:
     """The sync twin of an async method."""
@@ -33,7 +30,7 @@ def blocking(
     return call
 
 
-def blocking_iterator(
+def blocking_iterator[**P, T](
     method: Callable[Concatenate[Any, P], AsyncIterator[T]],
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
     """The sync twin of a method that returns an async iterator."""
@@ -51,7 +48,7 @@ def blocking_iterator(
     return iterate
 
 
-def from_any_loop(method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
+def from_any_loop[T](method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
     """An async method that may be awaited on other event loops than the saver's."""
 
     @functools.wraps(method)
@@ -61,7 +58,7 @@ def from_any_loop(method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutin
     return call
 
 
-def iterator_from_any_loop(
+def iterator_from_any_loop[T](
     method: Callable[..., AsyncIterator[T]],
 ) -> Callable[..., AsyncIterator[T]]:
     """As `from_any_loop`, for a method that returns an async iterator."""
@@ -80,7 +77,7 @@ def iterator_from_any_loop(
     return iterate
 
 
-async def _read_ahead(items: AsyncIterator[T]) -> tuple[list[T], Exception | None]:
+async def _read_ahead[T](items: AsyncIterator[T]) -> tuple[list[T], Exception | None]:
     """The next items, and what ended them. To pass each between threads would cost more than it."""
     ready: list[T] = []
     try:
@@ -93,7 +90,7 @@ async def _read_ahead(items: AsyncIterator[T]) -> tuple[list[T], Exception | Non
     return ready, None
 
 
-def wait(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
+def wait[T](loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> T:
     return _submit(loop, call).result()
 
 
@@ -105,7 +102,7 @@ def wait_unless_on(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable
             future.result()
 
 
-async def forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
+async def forward[T](database: Database, call: Callable[[], Awaitable[T]]) -> T:
     """Await a call on the saver's loop, from that loop or any other."""
     if asyncio.get_running_loop() is database.loop:
         return await call()
@@ -122,7 +119,7 @@ async def forward(database: Database, call: Callable[[], Awaitable[T]]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def _submit(loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> Future[T]:
+def _submit[T](loop: asyncio.AbstractEventLoop, call: Awaitable[T]) -> Future[T]:
     """It runs in a copy of the caller's context, and so sees the claims that the caller holds."""
     return asyncio.run_coroutine_threadsafe(cast(Coroutine[Any, Any, T], call), loop)
 

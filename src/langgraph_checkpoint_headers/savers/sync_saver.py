@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import TTLConfig
@@ -23,8 +23,6 @@ from .options import SaverOptions
 from .stores import HeaderStore
 from .sync_bridge import blocking, check_interpreter_runs, from_any_loop, iterator_from_any_loop
 
-T = TypeVar("T")
-
 
 class _LastingExecutor(ThreadPoolExecutor):
     """Once the main thread has ended, Python's executors refuse work. This then does it in place.
@@ -32,7 +30,7 @@ class _LastingExecutor(ThreadPoolExecutor):
     A write that is made so late may have to be compressed, or to look up the server's name.
     """
 
-    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         with suppress(RuntimeError):
             return super().submit(work, *args, **kwargs)
         future: Future[T] = Future()
@@ -147,7 +145,7 @@ class HeaderSaver(BaseHeaderSaver):
         *,
         serde: SerializerProtocol | None = None,
         **options: Unpack[SaverOptions],
-    ) -> Generator[Self, None, None]:
+    ) -> Generator[Self]:
         """Connect now, and close at the end of the `with` block."""
         saver = cls(conn_string, serde=serde, **options)
         try:

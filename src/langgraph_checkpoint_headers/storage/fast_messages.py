@@ -177,7 +177,7 @@ def loader(serde: jsonplus.JsonPlusSerializer) -> Callable[[bytes], Any]:
             return _DeltaSnapshot(load(data)) if code == _SNAPSHOT else load_other(code, data)
         try:
             dumped = _decode(data)
-        except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
+        except msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError:
             return load_other(code, data)
         fields = asdict(dumped.fields)
         if type(dumped) is _AI:
@@ -245,7 +245,7 @@ def layout_is_known() -> bool:
         if dump(send) != serde.dumps_typed(send)[1]:
             return False
         ours = dump(samples), [message.__getstate__() for message in loader(serde)(data)]
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         return False
     return ours == (data, [message.__getstate__() for message in serde.loads_typed((tag, data))])
 

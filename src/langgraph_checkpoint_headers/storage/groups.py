@@ -58,7 +58,7 @@ class Recipe(Struct, eq=False):
     cost: int
     """The bytes that a reader unpacks to rebuild the value."""
     checksum: int = 0
-    bases: Sequence["Recipe"] = ()
+    bases: Sequence[Recipe] = ()
     outline: Outline = ()
     level: int = 0
     """0 for one change. An edit that sums up many edits of one level is of the next level."""
@@ -72,10 +72,10 @@ class Recipe(Struct, eq=False):
         place: Place,
         size: int,
         edit: bytes,
-        bases: Sequence["Recipe"],
+        bases: Sequence[Recipe],
         outline: Outline,
         level: int,
-    ) -> "Recipe":
+    ) -> Recipe:
         first, cost = bases[0], BLOB_COST + len(edit)
         for base in bases:
             cost += base.cost
@@ -119,7 +119,7 @@ class LinkError(Exception):
         self.link = link
 
 
-def checksum_of(stored: bytes, bases: Iterable["Recipe | _Step"]) -> int:
+def checksum_of(stored: bytes, bases: Iterable[Recipe | _Step]) -> int:
     seed = 0
     for base in bases:
         seed ^= base.checksum
@@ -144,7 +144,7 @@ class _Step(Struct, eq=False):
     is_wanted: bool = False
     """Whether that link names this very blob."""
     stored: bytes = b""
-    bases: list["_Step"] = []
+    bases: list[_Step] = []
     uses: int = 0
     """How many of the steps that are still to come have it as a base."""
     checksum: int = 0

@@ -94,7 +94,7 @@ class Mask:
         """A list's items come again in each checkpoint, and are decoded only the first time."""
         try:
             pairs = list(zip(_split(old), _split(new), strict=True))
-        except (msgspec.DecodeError, ValueError):
+        except msgspec.DecodeError, ValueError:
             check(_unpack, old, new)
             return
         for was, now in pairs:
@@ -107,7 +107,7 @@ def check(decode: Any, old: bytes, new: bytes) -> None:
     """Raise unless `new` decodes to what `old` does, with some of its data masked."""
     try:
         is_sound = _is_alike(decode(old), decode(new))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         is_sound = False
     if not is_sound:
         refuse_common()
@@ -154,7 +154,7 @@ def _is_alike(old: Any, new: Any) -> bool:
     if isinstance(old, str | bytes):
         return True
     if isinstance(old, list | tuple):
-        return len(old) == len(new) and all(map(_is_alike, old, new))
+        return len(old) == len(new) and all(map(_is_alike, old, new, strict=True))
     if isinstance(old, dict):
         if any(_LIKE_A_FIELD.fullmatch(str(key)) for key in old.keys() - new.keys()):
             return False

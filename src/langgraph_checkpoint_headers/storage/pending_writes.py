@@ -54,7 +54,7 @@ class TaskWrites(Struct, frozen=True, array_like=True):
     def links(self) -> list[Link]:
         return [slot.link for slot in self.slots if slot.link]
 
-    def with_links(self, links: Mapping[int, Link]) -> "TaskWrites":
+    def with_links(self, links: Mapping[int, Link]) -> TaskWrites:
         """The slots with these numbers give up their bytes."""
         if not links:
             return self
@@ -64,7 +64,7 @@ class TaskWrites(Struct, frozen=True, array_like=True):
         ]
         return replace(self, slots=slots)
 
-    def with_bytes(self, bytes_of: Callable[[Link], bytes]) -> "TaskWrites":
+    def with_bytes(self, bytes_of: Callable[[Link], bytes]) -> TaskWrites:
         slots = [replace(s, data=bytes_of(s.link), link=None) if s.link else s for s in self.slots]
         return replace(self, slots=slots)
 

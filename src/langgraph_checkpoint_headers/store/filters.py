@@ -73,7 +73,7 @@ def _fits(found: Any, wanted: Any) -> bool:
         return isinstance(found, dict) and matches(found, wanted)
     if isinstance(wanted, list | tuple):
         is_as_long = isinstance(found, list | tuple) and len(found) == len(wanted)
-        return is_as_long and all(map(_fits, found, wanted))
+        return is_as_long and all(map(_fits, found, wanted, strict=True))
     return _is_equal(found, wanted)
 
 
@@ -120,7 +120,7 @@ def _as_number(given: object) -> float | None:
     """A string that spells a number counts as one, as it does in `InMemoryStore`."""
     try:
         return float(given) if isinstance(given, _MAY_BE_NUMBERS) else None
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -39,7 +39,7 @@ class Name(Struct, frozen=True, order=True, gc=False):
     key: str
 
     @classmethod
-    def of(cls, labels: Namespace, key: object) -> "Name":
+    def of(cls, labels: Namespace, key: object) -> Name:
         name = cls(join(labels), str(key))
         size = len(name.namespace.encode()) + len(check_text("A memory's key", name.key))
         check_size("A memory's namespace with its key", size, MAX_NAME_BYTES)

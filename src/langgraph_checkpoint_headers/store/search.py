@@ -7,7 +7,7 @@ more goes on alone. If too few of its first rows match, it reads on through a cu
 import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from langgraph.store.base import ListNamespacesOp, SearchItem, SearchOp
 from msgspec import Struct
@@ -31,7 +31,6 @@ _ROWS_PER_FETCH = 100
 # Seconds. A search of many items may be silent for longer than an agent's other calls.
 _ALLOWANCE = 120
 _NO_LIMIT = 2**62
-_Paged = TypeVar("_Paged", SearchOp, ListNamespacesOp)
 
 
 class _Asked(Struct, gc=False):
@@ -210,7 +209,7 @@ class Listing:
         return [tuple(name.split(".")) if name else () for [name] in found]
 
 
-def _with_page(op: _Paged) -> _Paged:
+def _with_page[Op: (SearchOp, ListNamespacesOp)](op: Op) -> Op:
     """As in the official store, None is no limit, and no offset."""
     if op.limit is None or op.offset is None:
         op = op._replace(limit=_NO_LIMIT if op.limit is None else op.limit, offset=op.offset or 0)

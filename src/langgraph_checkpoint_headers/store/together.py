@@ -30,7 +30,7 @@ _Kind = tuple[Database, str, Statement]
 
 class _Call(Struct):
     parts: Sequence[Any]
-    answer: "asyncio.Future[list[list[Row]]]"
+    answer: asyncio.Future[list[list[Row]]]
 
 
 class _Group:
@@ -47,7 +47,7 @@ class _Group:
         self.sender.add_done_callback(self._forget)
         _latest[kind] = self
 
-    async def _send_after(self, earlier: "_Group | None") -> None:
+    async def _send_after(self, earlier: _Group | None) -> None:
         if earlier is not None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
@@ -105,7 +105,7 @@ def send(
     parts: Sequence[Any],
     size: int = 0,
     order: Callable[[Any], Any] | None = None,
-) -> "asyncio.Future[list[list[Row]]]":
+) -> asyncio.Future[list[list[Row]]]:
     """Run it on the tenant and a JSON array that holds `parts`, and give each part's rows.
 
     One call's parts are never split. With `order`, all parts are sorted, and rows mean nothing.

@@ -44,7 +44,7 @@ class Index(Struct, frozen=True):
     ann_index_config: Approximation = Approximation()
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Index":
+    def of(cls, given: Mapping[str, Any]) -> Index:
         try:
             index = msgspec.convert(given, cls, strict=False)
         except msgspec.ValidationError as error:

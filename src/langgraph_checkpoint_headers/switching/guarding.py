@@ -6,7 +6,7 @@ then has the official saver store it, and only then commits. So a refused call r
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ..errors import TransferError
 from ..keys import Thread
@@ -17,10 +17,8 @@ from .mirroring import Saving
 from .old_saver import OldSaver
 from .standby import Standby
 
-T = TypeVar("T")
 
-
-class _OfficialWrite(Generic[T]):
+class _OfficialWrite[T]:
     """Writes once, although the new saver may try its transaction many times, or not at all."""
 
     def __init__(self, write: Callable[[], Awaitable[T]]) -> None:
@@ -40,7 +38,7 @@ class _OfficialWrite(Generic[T]):
             raise TransferError("The old saver did not store the call.") from None
 
 
-async def save(
+async def save[T](
     saving: Saving[Any, T],
     old: OldSaver,
     standby: Standby,

@@ -24,7 +24,7 @@ class Record(Struct, frozen=True):
     expires_at: datetime | None
 
     @classmethod
-    def of(cls, tenant: str, name: Name, row: Row) -> "Record":
+    def of(cls, tenant: str, name: Name, row: Row) -> Record:
         return cls(_hash_name(name), hash_of(tenant), row["updated_at"], row["expires_at"])
 
     def has_times_of(self, row: Row) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from msgspec.structs import replace
@@ -15,11 +15,8 @@ from ..storage.headers import EXTRAS
 from ..writing.calls import Call, PutCall, WritesCall
 from .old_saver import OldSaver
 
-C = TypeVar("C", bound=Call)
-T = TypeVar("T")
 
-
-class Saving(ABC, Generic[C, T]):
+class Saving[C: Call, T](ABC):
     """`state` is the checkpoint or the writes, and `rest` the arguments that follow it."""
 
     _serialize: Callable[..., C]

@@ -44,7 +44,7 @@ class Official:
     @asynccontextmanager
     async def connect(
         cls, conn_string: str, retry_deadline: float = DEFAULT_DEADLINE
-    ) -> AsyncGenerator["Official", None]:
+    ) -> AsyncGenerator[Official]:
         async with open_pool(conn_string, 0, {}) as pool:
             database = Database(pool, schema.DEFAULT, retry_deadline)
             official = cls(lambda *args: database.fetch_sql(*args, allowance=_ALLOWANCE))
@@ -63,7 +63,7 @@ class Official:
             yield official
 
     @classmethod
-    def of_saver(cls, saver: Any) -> "Official":
+    def of_saver(cls, saver: Any) -> Official:
         """Share the saver's own connection, whose password cannot always be read back."""
 
         async def run_async(sql: str, *args: object) -> Sequence[Any]:

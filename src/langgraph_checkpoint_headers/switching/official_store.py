@@ -26,7 +26,7 @@ class OfficialStore(Struct, frozen=True):
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, conn_string: str) -> AsyncGenerator["OfficialStore", None]:
+    async def connect(cls, conn_string: str) -> AsyncGenerator[OfficialStore]:
         async with open_pool(conn_string, 0, {}) as pool:
             database = Database(pool, schema.DEFAULT, DEFAULT_DEADLINE)
             found = await database.fetch_sql(*statement("official_store_columns").bind())

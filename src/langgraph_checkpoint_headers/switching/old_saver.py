@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, DeltaChannelHistory
 
 from .official import Official, is_async
-
-T = TypeVar("T")
 
 
 class OldSaver(BaseCheckpointSaver[Any]):
@@ -19,7 +17,7 @@ class OldSaver(BaseCheckpointSaver[Any]):
         self._saver = saver
         self.official = Official.of_saver(saver)
 
-    def _pick(
+    def _pick[T](
         self, blocking: Callable[..., T], awaitable: Callable[..., Awaitable[T]]
     ) -> Callable[..., Awaitable[T]]:
         return awaitable if is_async(self._saver) else partial(asyncio.to_thread, blocking)

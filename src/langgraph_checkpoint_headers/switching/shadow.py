@@ -15,7 +15,7 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -49,7 +49,6 @@ from .old_saver import OldSaver
 from .repair import Standing
 from .tenancy import TenantFrom, UnknownTenantError
 
-T = TypeVar("T")
 Side = BaseCheckpointSaver[Any]
 
 # A call goes to both savers only if both hold all that came before it.
@@ -137,7 +136,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         if_busy: IfBusy = "raise",
         timeout: float | None = None,
         lease: float = DEFAULT_LEASE,
-    ) -> AsyncGenerator[Claim, None]:
+    ) -> AsyncGenerator[Claim]:
         """As the new saver's `aclaim`. That saver keeps the claim, and so must be reachable."""
         # The check comes first, because it may finish a delete, which would end the claim.
         await self._check(self.scope.thread(thread_id))
@@ -154,7 +153,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         if_busy: IfBusy = "raise",
         timeout: float | None = None,
         lease: float = DEFAULT_LEASE,
-    ) -> Generator[Claim, None, None]:
+    ) -> Generator[Claim]:
         """As `aclaim`, for a `with` block."""
         wait(other_loop(self.scope.database, "aclaim"), self._check(self.scope.thread(thread_id)))
         with self.new.claim(thread_id, if_busy=if_busy, timeout=timeout, lease=lease) as held:
@@ -319,7 +318,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             await reminders.remove_in_new(self.scope, thread, action)
         await self._check(thread)  # It finds the reminder, and does the same on the other side.
 
-    async def _read(
+    async def _read[T](
         self,
         thread: Thread,
         standing: Standing,
@@ -339,7 +338,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
             await self._on_standby(thread, None, compare_with_other)
         return answer
 
-    async def _save(self, saving: Saving[Any, T], first_id: str | None = None) -> T:
+    async def _save[T](self, saving: Saving[Any, T], first_id: str | None = None) -> T:
         """`first_id` is given for a root checkpoint that has no parent."""
         address = self.scope.address(saving.config)
         thread, run = address.thread, self.scope.shared.runs.of(saving.config, address)
@@ -371,7 +370,7 @@ class ShadowSaver(BaseCheckpointSaver[str]):
         # The call goes on if its caller is cancelled, or it might reach only one side.
         return await asyncio.shield(saved)
 
-    async def _store(
+    async def _store[T](
         self, side: Side, thread: Thread, run: Run | None, saving: Saving[Any, T]
     ) -> T:
         old = self._old_side

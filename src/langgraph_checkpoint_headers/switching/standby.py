@@ -3,12 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ..errors import HeaderSaverError, InvalidInputError, ThreadConflictError, TransferError
 from ..keys import Thread
-
-T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +21,15 @@ class Standby:
         self._timeout = timeout
         self._late: set[asyncio.Future[Any]] = set()
 
-    async def call(self, work: Callable[..., Awaitable[T]], *args: object, **kwargs: object) -> T:
+    async def call[T](
+        self, work: Callable[..., Awaitable[T]], *args: object, **kwargs: object
+    ) -> T:
         """Raise `TransferError` if it fails or is late. A `ThreadConflictError` passes as it is."""
         task = self.start(lambda: work(*args, **kwargs))
         await self.wait(task)
         return task.result()
 
-    def start(self, work: Callable[..., Awaitable[T]], *args: object) -> asyncio.Task[T]:
+    def start[T](self, work: Callable[..., Awaitable[T]], *args: object) -> asyncio.Task[T]:
         if self._late:  # Otherwise every run would wait out the timeout of a silent saver.
             raise TransferError(f"The {self._name} saver has not answered an earlier call.")
 

@@ -51,7 +51,7 @@ class Removed(Struct, frozen=True, array_like=True):
     bytes: int = 0
     memories: int = 0
 
-    def __add__(self, other: "Removed") -> "Removed":
+    def __add__(self, other: Removed) -> Removed:
         return Removed(
             self.checkpoints + other.checkpoints,
             self.writes + other.writes,

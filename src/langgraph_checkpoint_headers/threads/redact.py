@@ -41,7 +41,7 @@ async def redact_lines(
 async def _redact(
     scope: Scope, thread: Thread, mask: Mask, sought: Mapping[int, Mask]
 ) -> tuple[int, list[int]]:
-    async def attempt(transaction: Transaction) -> "_Redaction":
+    async def attempt(transaction: Transaction) -> _Redaction:
         locked = await locking.lock(scope, transaction, thread)
         if locked is None or not locked.row["seq"]:
             raise InvalidInputError(f"Thread {thread.id!r} does not exist, so nothing was masked.")

@@ -58,7 +58,7 @@ class Bases:
         """As in `add_stored`, before the bytes of any recent value are fetched."""
         self.recent = [(name, replace(held, users=0)) for name, held in self.recent]
 
-    def around(self, call: AnyCall) -> "Around":
+    def around(self, call: AnyCall) -> Around:
         own = call.after and (self._by_key.get(call.after) or self._cached(*call.after))
         found = [own] if own else []
         if call.address.namespace or not own:

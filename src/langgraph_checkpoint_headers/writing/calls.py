@@ -104,7 +104,7 @@ class PutCall(Call, kw_only=True):
         given_metadata: dict[str, Any],
         codec: Codec,
         **rest: Any,
-    ) -> "PutCall":
+    ) -> PutCall:
         """Works out all that follows from a checkpoint's fields and metadata."""
         rest["run_key"] = run_key(given_metadata.get("run_id")) or rest.get("run_key")
         searchable = metadata.searchable(given_metadata)
