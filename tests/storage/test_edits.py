@@ -36,7 +36,7 @@ def test_edit_of_many_places_turns_the_old_bytes_into_the_new():
         [*PAGES, "new"],
         [*PAGES[2:], "new"],
         PAGES[:20] + PAGES[21:],
-        [*PAGES[:5], "new", *PAGES[6:50], PAGES[50].replace(" the ", " a ", 1), *PAGES[51:]],
+        [*PAGES[:5], "new", *PAGES[6:50], f"{PAGES[50][:500]}new{PAGES[50][500:]}", *PAGES[51:]],
     ],
     ids=["append", "window", "remove", "edit twice"],
 )
