@@ -181,7 +181,7 @@ def enclosing(namespace: str) -> list[str]:
 SOURCE, FROM_STEP, FROM_UPDATE = "source", "loop", "update"
 # For a subgraph's checkpoint, what `started_from` gives.
 PARENTS = "parents"
-# The `DeltaChannel`s that a checkpoint has no value for.
+# For each `DeltaChannel`, how far a checkpoint is from its last snapshot.
 COUNTERS = "counters_since_delta_snapshot"
 # The keys that LangGraph sets anew at every step. They are no labels of a thread.
 STEP_KEYS = frozenset({SOURCE, "step", PARENTS, COUNTERS})

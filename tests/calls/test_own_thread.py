@@ -1,6 +1,7 @@
 """What a run's own node stores on the run's thread is no rival, and errors name their cause."""
 
 import asyncio
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -23,6 +24,7 @@ from tests.support.graphs import (
     thread,
     turns,
 )
+from tests.support.races import step_is_stored
 
 EVERY_DURABILITY = pytest.mark.parametrize("durability", DURABILITIES)
 MEDDLING = {
@@ -87,25 +89,40 @@ async def test_question_that_follows_raises_and_names_the_cause(saver, how, dura
 
 @EVERY_DURABILITY
 @pytest.mark.parametrize(("values", "as_node"), [({"log": ["x"]}, START), ({"goal": "x"}, "reply")])
-async def test_update_that_would_change_a_delta_channel_raises_or_leaves_what_returned(
+async def test_update_of_a_delta_channel_raises_or_leaves_what_returned(
     saver, other, values, as_node, durability
 ):
-    """As the running node, the update takes the slots of that node's own output."""
+    """Before langgraph 1.3.7, the update's writes hang on the run's checkpoint."""
     await turns(echo(saver, DeltaLog), 1)
     graph = meddling(
         saver, DeltaLog, lambda *_: echo(saver, DeltaLog).aupdate_state(thread(), values, as_node)
     )
-    if durability == "exit" and "goal" in values:
-        final = await turns(graph, 1, durability=durability)
-        assert final == (await state_of(echo(other, DeltaLog)))[0]
+    [outcome] = await asyncio.gather(turns(graph, 1, durability=durability), return_exceptions=True)
+    if isinstance(outcome, ThreadConflictError):
+        assert re.search(r"own thread's id.*DeltaChannel", str(outcome))
     else:
-        with pytest.raises(ThreadConflictError, match=r"own thread's id.*DeltaChannel"):
-            await turns(graph, 1, durability=durability)
+        assert outcome == (await state_of(echo(other, DeltaLog)))[0]
+
+
+@EVERY_DURABILITY
+async def test_helper_that_would_change_a_delta_channel_raises_and_names_the_cause(
+    saver, durability
+):
+    """Under "exit", the helper hangs its writes on the checkpoint that it loaded."""
+
+    async def meddle(*_):
+        await step_is_stored(saver)
+        await turns(echo(saver, DeltaLog), 1, start=9, durability="exit")
+
+    await turns(echo(saver, DeltaLog), 1)
+    with pytest.raises(ThreadConflictError, match=r"own thread's id.*DeltaChannel"):
+        await turns(meddling(saver, DeltaLog, meddle), 1, durability=durability)
 
 
 @EVERY_DURABILITY
 async def test_nodes_own_call_does_not_hide_a_rival(saver, other, durability):
     async def meddle(*_):
+        await step_is_stored(saver)
         rival.append(await elsewhere(turns(echo(other), 1, start=9)))
         await MEDDLING["update"](saver, Log)
 
@@ -187,14 +204,15 @@ async def test_run_whose_answer_is_stored_is_not_told_to_send_it_again(
     assert raised.value.input_was_stored == bool(await answer_is_stored()) == (durability != "exit")
 
 
-async def test_update_that_hides_the_nodes_output_is_found_also_in_one_batch_with_it(
+async def test_helper_that_hides_the_nodes_output_is_found_also_in_one_batch_with_it(
     saver, monkeypatch
 ):
+    """The helper runs the unfinished task again, and so takes the slots of its output."""
+
+    async def meddle(*_):
+        await step_is_stored(saver)
+        await echo(saver, DeltaLog, lambda _: {"goal": "x"}).ainvoke(None, thread())
+
     monkeypatch.setattr(batcher, "_TICK_SECONDS", 3_600)
-    graph = meddling(
-        saver,
-        DeltaLog,
-        lambda *_: echo(saver, DeltaLog).aupdate_state(thread(), {"goal": "x"}, "reply"),
-    )
     with pytest.raises(ThreadConflictError, match="DeltaChannel"):
-        await turns(graph, 1)
+        await turns(meddling(saver, DeltaLog, meddle), 1)

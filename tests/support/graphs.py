@@ -16,6 +16,7 @@ from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_checkpoint_headers.demo import agent
+from tests.support.races import step_is_stored
 
 DURABILITIES = ["sync", "async", "exit"]
 
@@ -64,6 +65,7 @@ def disturbed(saver, disturb, state=Log):
     """A graph in whose node something else happens, in a context of its own."""
 
     async def reply(values):
+        await step_is_stored(saver)
         await asyncio.create_task(disturb(), context=contextvars.Context())
         return {"log": [f"reply {len(values['log'])}"]}
 

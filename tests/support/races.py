@@ -2,6 +2,11 @@
 
 import asyncio
 
+from langgraph.config import get_config
+
+from langgraph_checkpoint_headers import conventions
+from tests.support.checkpoints import on, until
+
 
 def load_together(count, *savers):
     """The next `count` loads on these savers all read before any of them returns."""
@@ -20,3 +25,14 @@ def load_together(count, *savers):
 
     for saver in savers:
         saver.aget_tuple = holding(saver.aget_tuple)
+
+
+async def step_is_stored(saver):
+    """In a node: wait for the checkpoint that it runs from, if its run stores that before its end.
+
+    Otherwise a rival that the node starts may load the thread without it, and be the one to lose.
+    """
+    node = get_config()["configurable"]
+    if conventions.durability(node) != "exit":
+        config = on(node["thread_id"], checkpoint_id=conventions.started_from(node)[""])
+        await until(lambda: saver.aget_tuple(config))
