@@ -7,6 +7,7 @@ from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
 from . import (
     agents,
     calls,
+    churn,
     commands,
     flatness,
     plot,
@@ -26,6 +27,7 @@ SECTIONS = {
     "shapes": agents.sizes,
     "runs": runs.whole_runs,
     "settings": runs.other_settings,
+    "churn": churn.churning_values,
     "sizes": runs.sizes,
     "reads": calls.reads,
     "removals": calls.removals,

@@ -78,7 +78,9 @@ class Planner:
         self._cipher = cipher
         self._searched_in_vain = 0
         """The bytes of the last values in a row whose searches used up their budgets."""
-        self._unpacked: list[tuple[Held, bytes]] = []
+        self._unpacked: list[tuple[Held, bytes, bool]] = []
+        self._written: dict[str, Held] = {}
+        """Each channel's last large write. A step may write more channels than `recent` holds."""
 
     def store(
         self,
@@ -94,7 +96,9 @@ class Planner:
         if value.data in BLOBLESS:
             return Held(group_id, _link(value, Recipe((0, 0), size, 0)), value)
         is_large = size >= WORTH_EDITING
-        candidates = (*self.recent, *nearby) if is_large else nearby
+        candidates = [*self.recent, *nearby] if is_large else [*nearby]
+        if is_large and name in self._written:
+            candidates.append((name, self._written.pop(name)))
         for _, held in candidates:
             if held.link.size == size and held.group_id == group_id and is_same(held, value):
                 return held
@@ -105,7 +109,8 @@ class Planner:
             if len(edit) < 0.75 * size and edited.cost <= _most_cost(size):
                 recipe, data = edited, edit
         held = Held(group_id, _link(value, recipe), value, recipe)
-        self._unpacked.append((held, data))
+        # What defeats the search is likely to be stored again at the next step.
+        self._unpacked.append((held, data, is_large and self._searched_in_vain > 0))
         self.bytes_to_pack += len(data)
         if is_large:
             self._note(name, held, is_write=is_write)
@@ -114,6 +119,8 @@ class Planner:
     def _note(self, name: str, held: Held, *, is_write: bool) -> None:
         """Make a large value the most recent."""
         others, size = self.recent, held.link.size
+        if is_write:
+            self._written[name] = held
         if bases := held.recipe and held.recipe.bases:  # It takes the place of its like.
             near = min(size // 8, _ONE_STEP)
             alike = [
@@ -149,15 +156,15 @@ class Planner:
     def pack(self) -> list[Blob]:
         """Compress and encrypt what has been planned since the last call."""
         blobs = []
-        for held, data in self._unpacked:
+        for held, data, is_churning in self._unpacked:
             recipe, value = held.recipe, held.value
             assert recipe is not None and value is not None
-            stored = envelope.pack(data, self._cipher)
+            stored = envelope.pack(data, self._cipher, is_hasty=is_churning)
             recipe.checksum = checksum_of(stored, recipe.bases)
             held.link = _link(value, recipe)
             bases = places_as_numbers(base.place for base in recipe.bases)
             blobs.append(Blob(held.group_id, recipe.place[0], 0, bases or None, stored))
-        self._unpacked, self.bytes_to_pack = [], 0
+        self._unpacked, self._written, self.bytes_to_pack = [], {}, 0
         return blobs
 
     def _best_draft(

@@ -15,7 +15,7 @@ from .edits import Copy, Splice
 
 # The budget is in nanoseconds, which are estimated and not read from a clock: the same values must
 # be stored in the same way on a busy machine.
-_BUDGET_PER_BYTE, _BUDGET_PER_ROOT = 1, 2_400
+_BUDGET_PER_BYTE, _BUDGET_PER_ROOT = 0.25, 2_400
 # A byte that is found need not be compressed, so a search that keeps finding may go on longer.
 _REWARD_PER_BYTE = 4
 _COMPARISON_COST, _PROBE_COST, _LOOKUP_COST = 4_000, 2_000, 90
@@ -100,6 +100,7 @@ class Search:
         """
         copies = []
         regions = [(start, stop)]
+        self.budget -= 2 * _COMPARISON_COST
         for position in _PROBE_POSITIONS[: 1 if len(source) < 4 * least else 3]:
             at = int((len(source) - _SHORTEST_RUN) * position)
             probe, left = source[at : at + _SHORTEST_RUN], []
