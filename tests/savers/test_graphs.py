@@ -85,3 +85,17 @@ async def test_sync_graph_runs_from_a_worker_thread(saver):
         final = await asyncio.to_thread(graph.invoke, {"log": [f"turn {turn}"]}, thread())
     assert final["log"] == graphs.log_of(2)
     assert len(await asyncio.to_thread(lambda: [*graph.get_state_history(thread())])) == 6
+
+
+@pytest.mark.parametrize("durability", graphs.DURABILITIES)
+async def test_loop_whose_tasks_start_eagerly_serves_runs_claims_and_the_store(
+    saver, other, durability
+):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    async with saver.aclaim("t"):
+        await graphs.turns(graphs.echo(saver, graphs.DeltaLog), 3, durability=durability)
+    await saver.store().aput(("users",), "key", {"a": 1})
+    assert (await graphs.state_of(graphs.echo(other, graphs.DeltaLog)))[0]["log"] == graphs.log_of(
+        3
+    )
+    assert (await other.store().aget(("users",), "key")).value == {"a": 1}

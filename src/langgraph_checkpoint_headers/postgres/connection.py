@@ -8,11 +8,11 @@ import os
 import random
 import socket
 from collections.abc import AsyncGenerator
-from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
+from ..background import start_task
 from ..errors import InputTypeError
 from . import driver_errors
 from .conninfo import Target
@@ -134,7 +134,7 @@ async def open_pool(
 
     async def connect_for_pool(*_dsn: Any, **given: Any) -> Any:
         # A socket keeps the context that it was opened in, which may hold a whole run's state.
-        return await asyncio.create_task(connect(target, **given), context=Context())
+        return await start_task(connect(target, **given))
 
     pool = await asyncpg.create_pool(min_size=0, connect=connect_for_pool, **options)
     try:

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from contextvars import Context
 from typing import Any
 
+from ..background import start_task
 from .driver_errors import DRIVER_ERRORS
 
 _LINGER_SECONDS = 1
@@ -46,7 +46,7 @@ class Leases:
         self.turns.release()
         if self.may_linger:
             self._idle.append(connection)
-            self._sweeper = self._sweeper or asyncio.create_task(self._sweep(), context=Context())
+            self._sweeper = self._sweeper or start_task(self._sweep())
         else:
             await self._release(connection)
 

@@ -13,6 +13,7 @@ from contextvars import Context
 from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from ..background import start_task
 from ..errors import HeaderSaverError, ThreadBusyError
 from ..keys import Thread
 from ..postgres.arguments import as_json
@@ -151,7 +152,7 @@ class Claims:
                 self._blocks[block.id] = block
                 self._renew_within(block.lease * _RENEWAL_SHARE)
                 if self._listener is None or self._listener.done():
-                    self._listener = asyncio.create_task(self._listen(), context=Context())
+                    self._listener = start_task(self._listen())
             return attempt
 
         self._asking[block] = asking = self._start(ask())

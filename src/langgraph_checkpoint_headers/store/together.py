@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import Context
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from ..background import start_task
 from ..errors import DatabaseError, DatabaseUnavailableError
 from ..limits import MIB
 from ..postgres.connection import MAY_BE_PREPARED
@@ -42,8 +42,7 @@ class _Group:
         self.is_open = True
         self._kind, self._order = kind, order
         self.is_answered = asyncio.Event()
-        # An empty context, or the task would keep its first caller's whole run alive.
-        self.sender = asyncio.create_task(self._send_after(_latest.get(kind)), context=Context())
+        self.sender = start_task(self._send_after(_latest.get(kind)))
         self.sender.add_done_callback(self._forget)
         _latest[kind] = self
 

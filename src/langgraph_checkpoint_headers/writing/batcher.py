@@ -7,6 +7,7 @@ from contextvars import Context
 from weakref import WeakKeyDictionary
 
 from .. import telemetry
+from ..background import start_task
 from ..caching.cache import Cache
 from ..errors import DatabaseUnavailableError, SchemaError, ThreadConflictError
 from ..keys import Address, CheckpointKey, Thread
@@ -156,7 +157,7 @@ class Batcher:
         self._lingering.pop(line, None)
         line.due = line.queue[-1]
         # A task of its own, so that no caller's cancellation leaves a batch's fate unknown.
-        line.sender = line.sender or asyncio.create_task(self._send_due(line), context=Context())
+        line.sender = line.sender or start_task(self._send_due(line))
 
     async def _send_due(self, line: _Line) -> None:
         try:
