@@ -41,7 +41,3 @@ def pages[T](
         size += own
     if page:
         yield page
-
-
-def batches[T](items: Iterable[T], most: int) -> Iterator[list[T]]:
-    return pages(items, lambda _: 0, most)

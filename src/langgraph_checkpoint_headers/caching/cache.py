@@ -48,7 +48,8 @@ class Cached(Struct, eq=False):
     header: Header
     channels: dict[str, Held]
     known: Known
-    """A writer may rely on it while this is still what it knows of the thread."""
+    """The state of the thread in which it was cached. A writer builds on the checkpoint only while
+    the cache has this very object for the thread."""
     dormant: dict[str, Held] = {}
     """Earlier values. A `DeltaChannel`'s last snapshot is edited into its next, and a flag's last
     value is linked to again when the flag goes back."""

@@ -173,7 +173,8 @@ async def _load(
     if header.identity in held:
         cached, values = held[header.identity]
         if cached.known is not known and header.serves is None:
-            # Its earlier values are not vouched for: a prune may have taken them.
+            # Another process has changed the thread, and may have pruned older blobs. So only this
+            # checkpoint's own values stay as bases.
             cache.add(thread, Cached(header, cached.channels, known, was_named=was_named))
         return reply, Loaded(header, values, reply)
     names = header.manifest if channels is None else header.manifest.keys() & channels

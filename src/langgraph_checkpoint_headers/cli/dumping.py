@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
+from itertools import batched
 from typing import Annotated, Any
 
 import msgspec
@@ -16,7 +17,6 @@ from ..checkpoints.get import Loaded
 from ..conventions import OLD_TRIGGERS
 from ..errors import InvalidInputError
 from ..keys import make_config
-from ..paging import batches
 from ..reading.read_reply import Reading, address_of
 from ..savers.async_saver import AsyncHeaderSaver
 from ..storage import headers, plain
@@ -101,7 +101,7 @@ async def lines(
         )
 
     async for page in directory.scan_threads(scope, selection):
-        for some in batches(page, _THREADS_AT_ONCE):
+        for some in batched(page, _THREADS_AT_ONCE, strict=False):
             for line in await asyncio.gather(*map(line_of, some)):
                 yield line
 

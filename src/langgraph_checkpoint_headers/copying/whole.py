@@ -5,6 +5,7 @@ names the thread, the copy's names the copy.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from itertools import batched
 from typing import Any
 
 import msgspec
@@ -13,7 +14,6 @@ from msgspec.structs import replace
 from ..conventions import STEP_KEYS
 from ..errors import CheckpointRemovedError, ThreadExistsError
 from ..keys import DELETED_RUN, Thread
-from ..paging import batches
 from ..postgres.arguments import as_json
 from ..postgres.database import Transaction
 from ..scope import Scope
@@ -90,7 +90,7 @@ async def _fill(duplicate: Locked, original: Locked, new: Labels, removed: list[
     await original.fetch("copy_transcripts", **place)
     await original.fetch("copy_writes", **place, deleted_run=DELETED_RUN)
     labelled = await original.fetch("headers_with_keys", keys=searchable([*new, *removed]))
-    for some in batches(labelled, _HEADERS_PER_PAGE):
+    for some in batched(labelled, _HEADERS_PER_PAGE, strict=False):
         found = await rewrite.headers_of(duplicate, {r["stamp"]: r["ns_key"] for r in some})
         await rewrite.replace_headers(duplicate, map(relabel, found))
     await duplicate.transaction.fetch(

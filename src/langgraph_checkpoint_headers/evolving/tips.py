@@ -7,7 +7,7 @@ key that has been written.
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 from langgraph.checkpoint.serde.types import TASKS
@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from ..keys import NO_TENANT, Thread
 from ..limits import check_names
-from ..paging import batches
 from ..postgres.arguments import as_json
 from ..reading.read_reply import Reading, ReadReply, address_of
 from ..scope import Scope
@@ -66,7 +65,7 @@ class Chosen:
     async def _pages(self, size: int) -> AsyncIterator[list[Thread]]:
         database = self.scope.database
         if self._named is not None:
-            for page in batches(self._named, size):
+            for page in map(list, batched(self._named, size, strict=False)):
                 if self._conditions["filter"] is not None:
                     rows = await database.fetch(
                         "chosen_among", **self._conditions, thread_keys=[e.key for e in page]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import batched
 
 from msgspec import Struct
 
@@ -10,7 +11,6 @@ from .. import telemetry
 from ..errors import DatabaseError, DatabaseUnavailableError, InvalidInputError
 from ..keys import NO_TENANT
 from ..limits import check_duration
-from ..paging import batches
 from ..postgres.arguments import as_texts
 from ..postgres.database import Row, Transaction
 from ..postgres.shrinking import within_timeout
@@ -131,12 +131,12 @@ class _Maintenance:
         )
 
     async def delete_due(self) -> None:
-        async def delete(keys: list[str], size: int) -> Iterable[str]:
+        async def delete(keys: Iterable[str], size: int) -> Iterable[str]:
             return await self._database.transact(
                 lambda each: locking.delete_keys(each, keys, self._idle_since, self._statuses, size)
             )
 
-        for some in batches([*self.due], _DELETES_PER_TRANSACTION):
+        for some in batched([*self.due], _DELETES_PER_TRANSACTION, strict=False):
             self._note_gone(await within_timeout(len(some), partial(delete, some)))
 
     def note_expired(self, rows: Iterable[Row]) -> None:

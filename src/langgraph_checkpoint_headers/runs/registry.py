@@ -68,7 +68,7 @@ class Runs:
     """The runs of one saver. Each is forgotten when LangGraph lets go of its marker."""
 
     def __init__(self) -> None:
-        self.blocks: WeakValueDictionary[int, ClaimBlock] = WeakValueDictionary()
+        self.blocks: WeakValueDictionary[int | None, ClaimBlock] = WeakValueDictionary()
         self._by_marker: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
         self._latest: WeakValueDictionary[str, Run] = WeakValueDictionary()
         # By the id of its control, which the run keeps alive, and the thread's key.
@@ -110,7 +110,7 @@ class Runs:
     def admit(self, run: Run) -> None:
         """For a run of a graph, after its first load. Raises if its claim has been stopped."""
         key = run.origin.thread.key
-        if block := self.blocks.get(run.claim or 0):
+        if block := self.blocks.get(run.claim):
             if block.stopper.reason is not None:
                 raise RunStoppedError(block.stopper.reason)
             block.runs.add(run)
@@ -118,13 +118,13 @@ class Runs:
         self._latest[key] = self._by_control[id(run.control), key] = run
 
     def admit_subgraph(self, run: Run) -> None:
-        if block := self.blocks.get(run.claim or 0):
+        if block := self.blocks.get(run.claim):
             block.stopper.watch(run, is_root=False)
 
     def note_delete(self, thread: Thread) -> None:
         """A holder that deletes its own thread loses its claim, and is not stopped for that."""
         claim_id = self.claim_of({"configurable": {**conventions.calling_node()}}, thread)
-        if block := self.blocks.get(claim_id or 0):
+        if block := self.blocks.get(claim_id):
             block.has_deleted_thread = True
 
     def unfinished(self, thread: Thread) -> Run | None:

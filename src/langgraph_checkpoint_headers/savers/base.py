@@ -69,7 +69,8 @@ class BaseHeaderSaver(Browsing, Claiming, Evolving, Removing):
     ) -> RunnableConfig:
         """Store a checkpoint after the one that the config names, and return its own config.
 
-        It is committed when this returns. A second put of an id replaces the first.
+        A direct call is committed when it returns, and a run's calls when the run does. A second
+        put of an id replaces the first.
         """
         scope = self.scope
         put = serialize_put(scope, config, checkpoint, metadata, new_versions)

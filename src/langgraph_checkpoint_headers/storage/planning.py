@@ -88,15 +88,17 @@ class Planner:
         name: str,
         value: Value,
         nearby: Sequence[tuple[str, Held]],
+        earlier: Iterable[Held | None] = (),
         *,
         is_write: bool = False,
     ) -> Held:
-        """`nearby` are values that it may resemble, besides the recent ones."""
+        """A large value is compared with those `nearby` and with the recent ones. A small one can
+        only be linked to one of its channel's `earlier` values."""
         size = len(value.data)
         if value.data in BLOBLESS:
             return Held(group_id, _link(value, Recipe((0, 0), size, 0)), value)
         is_large = size >= WORTH_EDITING
-        candidates = [*self.recent, *nearby] if is_large else [*nearby]
+        candidates = [*self.recent, *nearby] if is_large else [(name, e) for e in earlier if e]
         if is_large and name in self._written:
             candidates.append((name, self._written.pop(name)))
         for _, held in candidates:
@@ -121,7 +123,8 @@ class Planner:
         others, size = self.recent, held.link.size
         if is_write:
             self._written[name] = held
-        if bases := held.recipe and held.recipe.bases:  # It takes the place of its like.
+        if bases := held.recipe and held.recipe.bases:
+            # Of its channel's values, an edit replaces its base and those of about its size.
             near = min(size // 8, _ONE_STEP)
             alike = [
                 (its_name, other)
@@ -129,7 +132,7 @@ class Planner:
                 if its_name == name
                 and (other.recipe is bases[0] or abs(other.link.size - size) < near)
             ]
-            # A step's put can come a few writes late, and should still find its own.
+            # Two stay for a put that comes after later steps' writes, and needs its own step's.
             spared = [each for each in alike if is_write or each[1].link.size > size][:2]
             for each in alike:
                 if each not in spared:

@@ -139,7 +139,8 @@ class Search:
                     break
             self.budget -= _LOOKUP_COST * (probe + 1 - at)
             if (there := index.get(key)) is None:
-                at += interval + (at - start) // 2  # This is new, and so may be what follows.
+                # These bytes are new. The longer that has gone on, the further it skips ahead.
+                at += interval + (at - start) // 2
                 continue
             back, on = self._run_around(old, there, probe, start, stop, SHORTEST_MOVE)
             if back + on >= SHORTEST_MOVE:

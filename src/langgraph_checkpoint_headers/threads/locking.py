@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import batched
 
 import msgspec
 from msgspec import Struct
@@ -10,7 +11,6 @@ from msgspec import Struct
 from .. import telemetry
 from ..caching.cache import Cache
 from ..keys import NO_TENANT, Thread
-from ..paging import batches
 from ..postgres.database import Database, Queryable, Row, Transaction
 from ..postgres.shrinking import within_timeout
 from ..reading.read_reply import decode_thread
@@ -244,7 +244,7 @@ async def delete_keys(
 ) -> dict[str, Removed]:
     gone = {}
     # In key order, so that two deletes cannot wait for each other.
-    for some in batches(sorted(keys), per_statement):
+    for some in batched(sorted(keys), per_statement, strict=False):
         for key, counts in await session.fetch(
             "delete_threads", thread_keys=some, idle_since=idle_since, statuses=statuses
         ):
@@ -256,6 +256,6 @@ async def delete_keys(
 async def delete_tenant(scope: Scope, tenant: str) -> Removed:
     removed = Removed()
     async for page in scan(scope.database, tenant):
-        for some in batches(page, _DELETES_PER_STATEMENT):
+        for some in batched(page, _DELETES_PER_STATEMENT, strict=False):
             removed += await delete(scope, map(of_row, some))
     return removed

@@ -222,11 +222,10 @@ class Regrouping:
     def _add_header(self, header: Header, values: dict[str, Value]) -> None:
         header, values = self._change(header, values)
         nearby, earlier = self._nearby(header.namespace), self._last.pop(header.namespace, {})
-        channels = {}
-        for name, value in values.items():
-            own = [(name, earlier[name])] if name in earlier else []
-            candidates = nearby if len(value.data) >= WORTH_EDITING else own
-            channels[name] = self._planner.store(self.group_id, name, value, candidates)
+        channels = {
+            name: self._planner.store(self.group_id, name, value, nearby, [earlier.get(name)])
+            for name, value in values.items()
+        }
         snapshots = {name: held for name, held in earlier.items() if held.link.is_snapshot}
         self._last[header.namespace] = snapshots | channels
         if len(self._last) > _NAMESPACES_AT_ONCE:

@@ -40,7 +40,7 @@ class _Line:
         self.sender: asyncio.Task[None] | None = None
 
     def next_batch(self) -> list[Queued]:
-        """A batch has one caller and one key."""
+        """The first calls that can share a commit: of one run, one claim and one cipher."""
         batch: list[Queued] = []
         first, size = self.queue[0].call, 0
         for queued in self.queue:
@@ -98,7 +98,6 @@ class Batcher:
             self._lingering[line] = 0
             if self._timer is None:
                 self._tick()
-        queued.has_returned = queued.waiter is not waiter
         if not queued.has_returned:
             await waiter
 

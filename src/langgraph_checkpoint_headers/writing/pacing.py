@@ -60,12 +60,13 @@ class Pace:
         if earlier is not None and earlier.waiter is not None and not earlier.waiter.done():
             waiter, earlier.waiter, earlier.has_returned = earlier.waiter, None, True
             if not self._holds_up_next_put:
-                queued.waiter = waiter  # That call goes on waiting, and now for this one too.
+                # That call goes on waiting, and now for this one too.
+                queued.waiter, queued.has_returned = waiter, True
                 return False
             waiter.set_result(None)
         self._holds_up_next_put = holds_up
         if holds_up and put_follows:
-            queued.waiter = None  # The put will wait in its place.
+            queued.waiter, queued.has_returned = None, True  # The put will wait in its place.
             return False
         # If its step has writes already, no later call may come before the put that it holds up.
         return holds_up and call.key[1] <= self._last_written

@@ -125,10 +125,9 @@ class WriteRequest:
             if value is None:
                 assert put.serialize is not None
                 value = put.unchanged[name] or put.serialize(name)
-            candidates = nearby
-            if len(value.data) < WORTH_EDITING:
-                candidates = [(name, held) for held in (before, dormant.get(name)) if held]
-            channels[name] = self._planner.store(group_id, name, value, candidates)
+            channels[name] = self._planner.store(
+                group_id, name, value, nearby, (before, dormant.get(name))
+            )
             if channels[name] is not before:
                 dormant.pop(name, None)
                 if before and 0 < before.link.size <= _FLAG_BYTES:
@@ -171,7 +170,7 @@ class WriteRequest:
             labels = put.metadata | labels
             if put.key[1] >= (before.head_id or ""):  # Code points sort as their UTF-8 does.
                 head = put
-        for key in conventions.STEP_KEYS:  # Without them, a thread's metadata seldom changes.
+        for key in conventions.STEP_KEYS:  # They describe one step, and not the thread.
             labels.pop(key, None)
         write_rows, written_id, halted_id = [], before.written_id, before.halted_id
         for each in self._writes:

@@ -131,7 +131,8 @@ class Writer:
         try:
             [[text]] = await self._database.fetch("write", **asdict(arguments), allowance=allowance)
         except DatabaseError as error:
-            if driver_errors.is_collision(error):  # A second put of a subgraph's checkpoint.
+            # A subgraph's checkpoint is put a second time, and only the careful way replaces one.
+            if driver_errors.is_collision(error):
                 return None
             raise
         generation = _decode_reply(text).generation

@@ -1,4 +1,4 @@
--- One checkpoint: by id, or else the namespace's latest. Its values are not sent if its token is
+-- One checkpoint: by id, or else the namespace's latest. Its values are not sent if its identity is
 -- among the request's `held`. With `channels`, those channels alone, and no pending writes.
 CREATE OR REPLACE FUNCTION read_checkpoint_{partition}(key uuid, ns bigint, id text, request jsonb)
 RETURNS TABLE (info text, data bytea)
