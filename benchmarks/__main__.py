@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import gc
 from contextlib import ExitStack
 
 from langgraph_checkpoint_headers.demo.embedded import throwaway_postgres
@@ -10,6 +11,7 @@ from . import (
     churn,
     commands,
     flatness,
+    last_release,
     plot,
     product,
     resources,
@@ -27,6 +29,7 @@ SECTIONS = {
     "shapes": agents.sizes,
     "runs": runs.whole_runs,
     "settings": runs.other_settings,
+    "release": last_release.whole_runs,
     "churn": churn.churning_values,
     "sizes": runs.sizes,
     "reads": calls.reads,
@@ -56,6 +59,7 @@ def main():
     given = parser.parse_args()
     if unknown := set(given.sections) - SECTIONS.keys():
         parser.error(f"there is no section {unknown.pop()!r}")
+    gc.freeze()  # Each repeat begins with a collection, which need not go through the imports.
     with ExitStack() as stack:
         url = given.postgres_url or stack.enter_context(throwaway_postgres()).url
         for name in given.sections or SECTIONS:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import asyncpg
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
+from langgraph_checkpoint_headers.conventions import has_work_left
 from langgraph_checkpoint_headers.keys import make_config
 
 
@@ -79,8 +80,31 @@ class DurableFloorSaver(FloorSaver):
         return type(self)(self._connections)
 
 
+class PausingFloorSaver(DurableFloorSaver):
+    """The least for a turn of an agent: a round trip for its load, and an empty commit at each of
+    its three pauses. It waits only for the last, and serializes nothing."""
+
+    async def aget_tuple(self, config):
+        if _key(config)[1]:
+            return self.get_tuple(config)
+        self._pauses = [asyncio.create_task(self._commit_after(s)) for s in (0.01, 0.07)]
+        return await super().aget_tuple(config)
+
+    async def aput(self, config, checkpoint, metadata, new_versions):
+        values = checkpoint["channel_values"]
+        if _key(config)[1] or has_work_left(checkpoint, values, values.get):
+            return self.put(config, checkpoint, metadata, new_versions)
+        for pause in self._pauses:  # They are over by now, unless the model takes no time.
+            pause.cancel()
+        return await super().aput(config, checkpoint, metadata, new_versions)
+
+    async def _commit_after(self, seconds):
+        await asyncio.sleep(seconds)
+        await asyncio.shield(self._run("INSERT INTO floor DEFAULT VALUES"))
+
+
 @asynccontextmanager
-async def durable_floor(url, size=10):
+async def durable_floor(url, size=10, kind=DurableFloorSaver):
     async with AsyncExitStack() as stack:
         connections = asyncio.LifoQueue()
         for _ in range(size):
@@ -88,4 +112,4 @@ async def durable_floor(url, size=10):
             stack.push_async_callback(connection.close)
             await connection.execute("CREATE TABLE IF NOT EXISTS floor ()")
             connections.put_nowait(connection)
-        yield DurableFloorSaver(connections)
+        yield kind(connections)

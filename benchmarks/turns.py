@@ -16,7 +16,7 @@ import asyncpg
 from tests.support import shapes
 
 from . import workloads as w
-from .floor import FloorSaver
+from .floor import FloorSaver, PausingFloorSaver, durable_floor
 from .harness import FLOOR, OURS, POOL, SINGLE, contenders, new_id, seconds, sync_contenders
 from .latency import far_away
 from .resources import backends, cpu_seconds
@@ -29,6 +29,7 @@ SHAPES = {
 }
 TURNS, MODEL_SECONDS, REPEATS = 5, 0.05, 4
 _PLAIN, _CLAIMED, _SYNC = "plain", "under a claim", "sync savers"
+_LEAST = "floor with commits"
 # Work that a saver does just after a turn has returned still counts towards that turn's CPU.
 _SETTLE_SECONDS = 0.005
 # Only a transaction that writes takes an id, and only such a one has a commit to flush.
@@ -51,7 +52,7 @@ async def short_chats(bench):
     bench.heading("One turn of five", "commits: official", "ours", *timed)
     for name, shape in SHAPES.items():
         # The official saver has no claims, so both of these rows have its plain turn as the rival.
-        for ways in (_PLAIN, _CLAIMED), (_SYNC,):
+        for ways in (_PLAIN, _CLAIMED, _LEAST), (_SYNC,):
             if ways := [way for way in ways if bench.wants(f"{name}, {way}")]:
                 costs = await _measure(bench, shape, ways)
                 for way in ways:
@@ -77,6 +78,10 @@ async def _measure(bench, shape, ways):
         else:
             savers = await stack.enter_async_context(contenders(distant))
         savers |= dict.fromkeys(ways, savers.pop(OURS))
+        if _LEAST in ways:
+            savers[_LEAST] = await stack.enter_async_context(
+                durable_floor(distant, kind=PausingFloorSaver)
+            )
         observer = await asyncpg.connect(url)
         stack.push_async_callback(observer.close)
         players = {}
@@ -107,7 +112,7 @@ async def _warm_up(play, saver):
         for turn in range(2):
             await play(thread_id, turn)
 
-    count = 1 if isinstance(saver, FloorSaver) else 5
+    count = 1 if type(saver) is FloorSaver else 5
     await asyncio.gather(*(chat(new_id()) for _ in range(count)))
 
 

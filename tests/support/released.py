@@ -31,7 +31,7 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 @cache
-def _folder(revision):
+def folder_of(revision):
     assert revision in COMMITS, f"Add the commit that released revision {revision} to COMMITS."
     commit = COMMITS[revision]
     folder = tempfile.mkdtemp(prefix="released-")
@@ -47,7 +47,7 @@ def _folder(revision):
 
 def start(*arguments, revision=FIRST):
     """Python, with the release's source and its tests' helpers in place of today's."""
-    folder = _folder(revision)
+    folder = folder_of(revision)
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": f"{folder}/src{os.pathsep}{folder}"},
