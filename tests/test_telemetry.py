@@ -40,6 +40,7 @@ async def main():
         await grow(saver, 20, on("secret"))
         await asyncio.gather(*(saver.aget_tuple(on("secret")) for _ in range(3)))
         await listed(saver.alist(on("secret")))
+        await listed(saver.acheck_graph(echo(saver)))
         store = saver.store()
         await store.aput(("secret",), "secret", {"secret": "secret"})
         await store.aget(("secret",), "secret")
@@ -90,7 +91,10 @@ def test_spans_and_metrics_tell_what_happened_and_hold_no_state(url, schema):
     of_store = {
         f"store.{name}" for name in ("put", "get", "search", "list_namespaces", "delete", "batch")
     }
-    assert calls == {"put", "put_writes", "get_tuple", "list", "delete_thread"} | of_store
+    assert (
+        calls
+        == {"put", "put_writes", "get_tuple", "list", "check_graph", "delete_thread"} | of_store
+    )
     failed = [each for each in ours if each["status"]["status_code"] == "ERROR"]
     assert {each["attributes"]["error.type"] for each in failed} == {"ThreadConflictError"}
 

@@ -62,7 +62,7 @@ def trace_calls[T](cls: type[T]) -> type[T]:
         if name.startswith("a") and method.__module__.startswith(_NAME):
             if inspect.iscoroutinefunction(method):
                 setattr(cls, name, _traced(method))
-            elif name.startswith("alist"):
+            elif name.startswith(("alist", "acheck_graph")):
                 setattr(cls, name, _traced_iterator(method))
     return cls
 
