@@ -7,8 +7,9 @@ from pathlib import Path
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from tests.support import released
+from tests.support.checkpoints import listed
 
-from . import agents, runs
+from . import agents, flatness, runs
 from . import workloads as w
 from .harness import OURS, plain_serde, race, spread
 
@@ -25,7 +26,7 @@ def _released_saver():
 
 
 async def whole_runs(bench):
-    bench.heading("Whole runs, against the last release", "then", "now", "ratio")
+    bench.heading("Against the last release", "then", "now", "ratio")
     shapes = [(f"{n}, 5 turns", agents.conversation(s, 5), 11) for n, s in agents.SHAPES.items()]
     kind, options = _released_saver(), {"serde": plain_serde(), "min_size": 10}
     for title, work, repeats in [*runs.RUNS, *shapes]:
@@ -41,5 +42,27 @@ async def whole_runs(bench):
                 savers = {_THEN: then, OURS: now}
                 await race(savers, w.chat(2, threads=20), 1)
                 times = await race(savers, work, repeats)
-        ratio = statistics.median(times[_THEN]) / statistics.median(times[OURS])
-        bench.row(title, spread(times[_THEN]), spread(times[OURS]), f"{ratio:.2f}x")
+        _row(bench, title, times)
+    if bench.wants(title := "An inbox of 500, over 90 partitions"):
+        _row(bench, title, await _inbox_times(bench, kind))
+
+
+async def _inbox_times(bench, kind):
+    """The last release runs its own statement on today's schema, with the server's JIT off."""
+
+    async def inbox(saver, _):
+        found = await listed(saver.alist_threads(limit=500, with_interrupts=True))
+        assert [len(each.interrupts) for each in found] == [1] * 500
+
+    async with (
+        bench.database() as url,
+        flatness.scene_in(url) as scene,
+        kind.from_conn_string(url, server_settings={"jit": "off"}) as then,
+    ):
+        await flatness.many_partitions(scene, 90)
+        return await race({_THEN: then, OURS: scene.saver}, inbox, 31)
+
+
+def _row(bench, title, times):
+    ratio = statistics.median(times[_THEN]) / statistics.median(times[OURS])
+    bench.row(title, spread(times[_THEN]), spread(times[OURS]), f"{ratio:.2f}x")
