@@ -1,6 +1,7 @@
 """One server for the whole run, and for each test a schema that is as a migration leaves it."""
 
 import asyncio
+import gc
 import os
 import sys
 from contextlib import asynccontextmanager, closing
@@ -18,12 +19,21 @@ from tests.support.reused_schema import ReusedSchema, new_name
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+gc.set_threshold(50_000)  # At the default, collections take a twentieth of the suite's time.
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 _TIME_LIMIT = pytest.StashKey()
+_QUICK_SERVER = {
+    "fsync": "off",
+    "synchronous_commit": "off",
+    "wal_init_zero": "off",
+    "shared_buffers": "32MB",  # Each new backend maps the pages that it touches.
+    "max_connections": 200,
+}
 
 
 def pytest_addoption(parser):
@@ -80,7 +90,7 @@ def url(pytestconfig, postgres_version):
         with PostgresContainer(f"postgres:{postgres_version}", driver=None) as container:
             yield container.get_connection_url()
     else:
-        with throwaway_postgres(postgres_version, fsync="off", max_connections=200) as server:
+        with throwaway_postgres(postgres_version, **_QUICK_SERVER) as server:
             yield server.url
 
 

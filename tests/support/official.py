@@ -28,7 +28,8 @@ async def everything(saver, thread_id="t"):
 
 def _checkpoint(saved):
     # The official saver also gives a snapshot to later checkpoints of its version. They count it.
-    counted = saved.metadata.get("counters_since_delta_snapshot", ())
+    counters = saved.metadata.get("counters_since_delta_snapshot", {})
+    counted = [name for name, counts in counters.items() if any(counts)]
     values = {k: v for k, v in saved.checkpoint["channel_values"].items() if k not in counted}
     return saved.checkpoint | {"channel_values": values}
 

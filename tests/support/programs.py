@@ -19,6 +19,7 @@ PROCESSES.set_forkserver_preload(
         "alembic.config",
         "langgraph.checkpoint.postgres.aio",
         "langgraph_checkpoint_headers.cli",
+        "langgraph_checkpoint_headers.migrations.environment",
         "tests.support.graphs",
         "pytest",  # Each new process imports the main module again.
     ]
