@@ -36,7 +36,7 @@ class _Line:
         self.puts: dict[CheckpointKey, PutCall] = {}
         self.size = 0
         self.due: Queued | None = None
-        """All up to this call are to be sent now."""
+        """All up to this call are to be sent now. None while nothing is being sent."""
         self.sender: asyncio.Task[None] | None = None
 
     def next_batch(self) -> list[Queued]:
@@ -93,7 +93,8 @@ class Batcher:
             has_room = len(line.queue) < _MAX_CALLS and line.size < _MAX_BYTES
             is_urgent = pace.place(queued, has_room=has_room)
         if is_urgent:
-            self._hurry(line)
+            # Writes wait one turn of the loop, in which the other tasks' writes may join them.
+            self._hurry(line, at_once=type(call) is PutCall)
         elif line not in self._lingering:
             self._lingering[line] = 0
             if self._timer is None:
@@ -152,11 +153,15 @@ class Batcher:
             loop = self._database.loop
             self._timer = loop.call_later(_TICK_SECONDS, self._tick, rested, context=Context())
 
-    def _hurry(self, line: _Line) -> None:
+    def _hurry(self, line: _Line, *, at_once: bool = False) -> None:
         self._lingering.pop(line, None)
-        line.due = line.queue[-1]
-        # A task of its own, so that no caller's cancellation leaves a batch's fate unknown.
-        line.sender = line.sender or start_task(self._send_due(line))
+        if self._timer is not None and not self._lingering:
+            self._timer.cancel()
+            self._timer = None
+        is_sending, line.due = line.due is not None, line.queue[-1]
+        if not is_sending:
+            # A task of its own, so that no caller's cancellation leaves a batch's fate unknown.
+            line.sender = start_task(self._send_due(line), at_once=at_once)
 
     async def _send_due(self, line: _Line) -> None:
         try:
