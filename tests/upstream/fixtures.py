@@ -1,6 +1,7 @@
 """Takes the place of the two fixtures that give LangGraph's own tests their checkpointer."""
 
 import os
+import re
 import secrets
 
 import psycopg
@@ -32,7 +33,10 @@ def sync_checkpointer(request, fresh_url):
 @pytest.fixture(params=SAVERS)
 async def async_checkpointer(request, fresh_url):
     kind = AsyncHeaderSaver if request.param == "headers" else AsyncPostgresSaver
-    async with kind.from_conn_string(fresh_url) as saver:
+    # These expect a run to go on after an update from outside, which by default is a conflict.
+    is_overtaken = request.param == "headers" and re.search("aupdate.*next_to", request.node.name)
+    options = {"on_conflict": "fork"} if is_overtaken else {}
+    async with kind.from_conn_string(fresh_url, **options) as saver:
         yield saver
 
 
