@@ -15,10 +15,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { args: --postgres-version=15 }
-          - { args: --postgres-version=18 }
-          - { args: --postgres-version=15, resolution: lowest-direct }
-          - { args: --testcontainers }
+          - { python: "3.14", args: --postgres-version=18 }
+          - { python: "3.15", args: --postgres-version=15 }
+          - { python: "3.15", args: --postgres-version=18 }
+          - { python: "3.14", args: --postgres-version=15, resolution: lowest-direct }
+          - { python: "3.15", args: --testcontainers }
     env:
       UV_RESOLUTION: ${{ matrix.resolution || 'highest' }}
     steps:
@@ -27,7 +28,7 @@ jobs:
           fetch-depth: 0 # The tests of upgrades run earlier releases from the history.
       - uses: actions/setup-python@v5
         with:
-          python-version-file: .python-version
+          python-version: ${{ matrix.python }}
       - run: make pytest ARGS=${{ matrix.args }}
 
   lint-and-upstream:

@@ -16,12 +16,6 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.types import RESUME, TASKS
-lazy from langgraph.errors import GraphBubbleUp
-lazy from langgraph.pregel._checkpoint import (
-    _delta_channels_to_replay,
-    _replay,
-    achannels_from_checkpoint,
-)
 
 from . import old_formats
 from .errors import UsageError
@@ -286,6 +280,8 @@ def _all_arrived(channel: str, arrived: Any) -> bool:
 def passing_through(kind: type[Exception]) -> type[Exception]:
     """A subclass that ends a run from inside a node. LangGraph does not retry it, hands it to no
     error handler and stores it as no error, so the node stays to be run."""
+    from langgraph.errors import GraphBubbleUp
+
     return type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__})
 
 
@@ -321,15 +317,21 @@ async def rebuild_channels(
     specs: Mapping[str, Any], checkpoint: Any, saver: Any, config: Any
 ) -> dict[str, Any]:
     """The values that a graph would see, with those of its `DeltaChannel`s replayed."""
+    from langgraph.pregel._checkpoint import achannels_from_checkpoint
+
     rebuilt, _ = await achannels_from_checkpoint(specs, checkpoint, saver=saver, config=config)
     return {name: each.get() for name, each in rebuilt.items() if each.is_available()}
 
 
 def is_replayed(spec: Any) -> bool:
     """Whether a channel of this kind is rebuilt from writes where it has no value."""
+    from langgraph.pregel._checkpoint import _delta_channels_to_replay
+
     written: Any = {"channel_versions": {"": 1}, "channel_values": {}}
     return bool(_delta_channels_to_replay({"": spec}, written))
 
 
 def replay(spec: Any, seed: object, writes: list[Any]) -> object:
+    from langgraph.pregel._checkpoint import _replay
+
     return _replay(spec, {"seed": seed, "writes": writes}).get()

@@ -12,7 +12,6 @@ from ..migrations import framing, grants, upgrading, waiting
 from ..postgres import schema as schemas
 from . import arguments
 from .app import Invocation, Json, Schema, Url, app, command, invoke, reporting_errors
-lazy from ..migrations.scripts import History  # Alembic is slow to load.
 
 _Sql = Annotated[bool, typer.Option("--sql", help="Print the SQL, and run nothing.")]
 _Start = Annotated[str | None, typer.Option("--from", help="With --sql: the database's revision.")]
@@ -34,6 +33,8 @@ def upgrade(
     """Create the schema, or migrate it to this release."""
 
     def write() -> list[str]:
+        from ..migrations.scripts import History  # Alembic is slow to load.
+
         history = History()
         return history.upgrade(schema, history.resolve(start), history.head)
 
@@ -64,6 +65,8 @@ def downgrade(
     """Take the schema back to an earlier revision. Refuses where that would lose data."""
 
     def write() -> list[str]:
+        from ..migrations.scripts import History
+
         history = History()
         ends = history.resolve(start or "head"), history.resolve(revision)
         return history.downgrade_alone(*ends, discard=discard)

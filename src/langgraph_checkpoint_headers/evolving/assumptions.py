@@ -1,6 +1,6 @@
 """What this folder assumes about LangGraph's private names and habits. The tests check each.
 
-langgraph is imported lazily: whoever has a graph has it, and the saver needs none.
+langgraph is imported inside the functions: whoever has a graph has it, and the saver needs none.
 """
 
 import gc
@@ -14,13 +14,6 @@ from uuid import UUID
 from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from msgspec import Struct
-lazy from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
-lazy from langgraph.channels.binop import _get_overwrite
-lazy from langgraph.func import _TaskFunction
-lazy from langgraph.pregel import Pregel
-lazy from langgraph.pregel._algo import _xxhash_str
-lazy from langgraph.pregel._utils import get_function_nonlocals
-lazy from langgraph.types import Overwrite, _interrupt_id
 
 from .. import old_formats
 from ..keys import make_config
@@ -107,6 +100,8 @@ class Task(Struct, frozen=True):
 
     def interrupt_id(self, answers: int) -> str:
         """Of the question that it asks when it has had so many answers."""
+        from langgraph.types import _interrupt_id
+
         return _interrupt_id(self.namespace, answers)
 
 
@@ -141,12 +136,16 @@ class Step(Struct, frozen=True):
         return self._task(failed.namespace, name, path, _PUSH, "node_error_handler", failed.id)
 
     def _task(self, around: str, name: str, path: str, *parts: str) -> Task:
+        from langgraph.pregel._algo import _xxhash_str
+
         place = f"{around}|{name}" if around else name
         task_id = _xxhash_str(UUID(self.checkpoint_id).bytes, place, str(self.number), name, *parts)
         return Task(name, task_id, path, f"{place}:{task_id}")
 
 
 def is_graph(candidate: object) -> bool:
+    from langgraph.pregel import Pregel
+
     return isinstance(candidate, Pregel)
 
 
@@ -160,6 +159,8 @@ def subgraph_of(node: Any) -> Any:
 
 def task_names() -> set[str]:
     """The names of all the `@task`s that this process has defined. Nothing stored tells them."""
+    from langgraph.func import _TaskFunction
+
     found = (each for each in gc.get_referrers(_TaskFunction) if type(each) is _TaskFunction)
     return {getattr(each.func, "__name__", "") for each in found}
 
@@ -189,21 +190,29 @@ def _reached_by(runnable: object) -> Iterator[Any]:
 
 @lru_cache(maxsize=256)
 def _named_in(function: Any) -> list[Any]:
+    from langgraph.pregel._utils import get_function_nonlocals
+
     return get_function_nonlocals(function)
 
 
 def has_reducer(channel: object) -> bool:
     """Whether a write to it may have another shape than its value."""
+    from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
+
     return not isinstance(channel, AnyValue | EphemeralValue | LastValue | UntrackedValue)
 
 
 def overwritten_with(write: object) -> list[Any]:
     """The whole value that a write sets in spite of a reducer, in a list. Or an empty list."""
+    from langgraph.channels.binop import _get_overwrite
+
     is_overwrite, value = _get_overwrite(write)
     return [value] if is_overwrite else []
 
 
 def overwrite(value: object) -> object:
+    from langgraph.types import Overwrite
+
     return Overwrite(value)
 
 

@@ -12,7 +12,6 @@ Both run on Alembic's connection and inside its transaction, or add to its scrip
 """
 
 from .waiting import DEFAULT_TIMEOUT
-lazy from .runner import run_in_revision  # Alembic is slow to load, and a saver does not need it.
 
 __all__ = ["downgrade", "upgrade"]
 
@@ -33,6 +32,8 @@ def upgrade(
 
     Savers then wait until Alembic commits, so let nothing slow follow in the same transaction.
     """
+    from .runner import run_in_revision  # Alembic is slow to load, and a saver does not need it.
+
     run_in_revision(revision, schema, start, timeout, is_upgrade=True)
 
 
@@ -49,4 +50,6 @@ def downgrade(
     `schema` and `timeout` are as for `upgrade`. `start` is the revision that an offline script
     begins from, by default this release's newest.
     """
+    from .runner import run_in_revision
+
     run_in_revision(revision, schema, start, timeout, is_upgrade=False)

@@ -12,7 +12,6 @@ from ..errors import DatabaseError, HeaderSaverError, SchemaError, UsageError
 from ..postgres import driver_errors, schema
 from ..postgres.database import Database, Transaction
 from . import framing, waiting
-lazy from .scripts import History  # Alembic is slow to load, and most programs never need it.
 
 
 async def upgrade(database: Database, timeout: float = waiting.DEFAULT_TIMEOUT) -> str | None:
@@ -23,6 +22,8 @@ async def upgrade(database: Database, timeout: float = waiting.DEFAULT_TIMEOUT) 
     def write(found: schema.Found) -> list[str]:
         if not found.needs_upgrade:
             return []
+        from .scripts import History  # Alembic is slow to load, and most programs never need it.
+
         history = History()
         return history.upgrade(database.schema, history.resolve(found.revision), history.head)
 
@@ -33,6 +34,8 @@ async def downgrade(
     database: Database, target: str, *, discard: bool, timeout: float
 ) -> tuple[str | None, str | None]:
     """Return the revision that the schema was at, and the one that it is at."""
+    from .scripts import History
+
     history = History()
     revision = history.resolve(target)
 
