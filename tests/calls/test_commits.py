@@ -244,13 +244,13 @@ async def test_unchanged_value_is_not_serialized_again_while_its_parent_is_queue
 async def test_failure_of_a_call_that_has_returned_reaches_its_run_and_leaves_a_prefix(
     saver, other, sql, held_back, state
 ):
-    await sql.execute("ALTER TABLE headers ADD CHECK (metadata->>'step' <> '2')")
+    await sql.execute("ALTER TABLE headers ADD CONSTRAINT trap CHECK (metadata->>'step' <> '2')")
     graph = chain(saver, state, step, step, step)
     with pytest.raises(DatabaseError, match="check"):
         await turns(graph, 1)
     assert [each.metadata["step"] for each in await listed(other.alist(thread()))] == [1, 0, -1]
     assert (await row_counts(sql))["writes"] == 3
-    await sql.execute("ALTER TABLE headers DROP CONSTRAINT headers_metadata_check")
+    await sql.execute("ALTER TABLE headers DROP CONSTRAINT trap")
     assert (await graph.ainvoke(None, thread()))["log"] == ["turn 0", *["step"] * 3]
 
 

@@ -89,8 +89,9 @@ def is_raised_by_us(error: BaseException) -> bool:
 
 
 def is_contention(error: BaseException) -> bool:
-    vanished_partition = isinstance(error, asyncpg.CheckViolationError) and (
-        getattr(error, "constraint_name", None) is None
+    # Citus passes a worker's error on without the constraint's name, so there only its text tells.
+    vanished_partition = isinstance(error, asyncpg.CheckViolationError) and not (
+        getattr(error, "constraint_name", None) or "violates check constraint" in str(error)
     )
     # This is how Citus reports a lock timeout on a worker, and a deadlock there during a COPY.
     on_worker = isinstance(error, asyncpg.InternalServerError) and (
