@@ -168,6 +168,14 @@ def test_many_values_that_are_alike_everywhere_share_one_budget(monkeypatch):
     assert len(budgets) == 30 and sum(budgets) < 1.2 * Search(data).budget
 
 
+def test_put_links_to_its_steps_writes_however_many_channels_they_have():
+    planner, rng = Planner(None, 0), random.Random(1)
+    values = {f"channel {number}": Value("bytes", rng.randbytes(3_000)) for number in range(30)}
+    written = [planner.store(1, name, value, [], is_write=True) for name, value in values.items()]
+    assert [planner.store(1, name, value, []) for name, value in values.items()] == written
+    assert len(planner.pack()) == 30
+
+
 def test_puts_that_come_after_later_writes_are_still_edits_of_the_nearest():
     thread, rng = Thread(), random.Random(1)
     first, second, third = (rng.randbytes(3_000) for _ in range(3))
