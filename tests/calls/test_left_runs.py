@@ -1,7 +1,7 @@
 """A run that its caller has left makes its last calls late. Who wins when they meet another's?"""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -32,11 +32,16 @@ def overtaken_after_its_load(saver, meanwhile):
 @EVERY_DURABILITY
 @BOTH_STATES
 @pytest.mark.parametrize("is_claimed", [False, True])
-async def test_update_that_follows_a_break_is_taken(saver, other, is_claimed, state, durability):
+@pytest.mark.parametrize("mode", ["updates", "values"])
+async def test_update_that_follows_a_break_is_taken(
+    saver, other, mode, is_claimed, state, durability
+):
     graph = chain(saver, state, step, step, step)
     for chunks in range(1, 4):
         async with saver.aclaim("t") if is_claimed else nullcontext():
-            async for _ in graph.astream({"log": ["a"]}, thread(), durability=durability):
+            async for _ in graph.astream(
+                {"log": ["a"]}, thread(), durability=durability, stream_mode=mode
+            ):
                 if not (chunks := chunks - 1):
                     break
             await graph.aupdate_state(thread(), {"log": ["partial"]}, as_node="2")
@@ -122,6 +127,26 @@ async def test_run_that_returns_after_the_newer_load_is_not_undone(
     with pytest.raises(ThreadConflictError):
         await turns(echo(saver), 1, start=1)
     assert (await state_of(echo(other)))[0]["log"] == earlier.result()["log"]
+
+
+async def test_run_that_fails_after_the_newer_load_is_not_undone(saver, other):
+    """Like a run that was left, it makes no checkpoint after that load."""
+
+    async def fail(_):
+        raise RuntimeError("the tool broke")
+
+    async def let_it_end():
+        with suppress(RuntimeError):
+            await listed(stream)
+
+    graph = chain(saver, Log, step, fail)
+    stream = graph.astream({"log": ["a"]}, thread(), durability="exit", stream_mode="values")
+    while (await anext(stream))["log"] != ["a", "step"]:
+        pass
+    overtaken_after_its_load(saver, let_it_end)
+    with pytest.raises(ThreadConflictError):
+        await turns(echo(saver), 1, start=1)
+    assert (await state_of(echo(other)))[0]["log"] == ["a", "step"]
 
 
 async def test_nothing_is_taken_back_that_another_process_has_gone_on_from(saver, other):

@@ -9,7 +9,7 @@ from ..errors import HeaderSaverError
 from ..keys import ROOT_KEY, Address, CheckpointKey
 from ..reading.thread_row import ThreadRow
 from ..storage.headers import Header
-from ..storage.pending_writes import INTERRUPTED, OUTPUT, RESUMED
+from ..storage.pending_writes import HALTS, INTERRUPTED, OUTPUT, RESUMED
 
 if TYPE_CHECKING:
     from ..writing.calls import PutCall, WritesCall
@@ -62,8 +62,8 @@ class Run:
         """The root checkpoint at which it stored a question."""
         self.has_ended = False
         self.final_seq = 0
-        """The thread's count of calls when the run last stored its end, a question or an answer.
-        Nothing up to there is ever taken back."""
+        """The thread's count of calls when the run last stored its end, a question, an error or
+        an answer. Nothing up to there is ever taken back."""
 
         # The runs around it.
         self.family: set[int | str] = set()
@@ -106,7 +106,7 @@ class Run:
         """The saver's run before this one, if its caller may have left it before this one began.
 
         Such a run's last calls come late, but it makes no new checkpoint. Whatever it has stored
-        since this one's load can be taken back, unless that is its end, a question or an answer.
+        since this one's load can be taken back, as `final_seq` allows.
         """
         if self._earlier is None or self.start is None or self.is_fork:
             return None
@@ -210,6 +210,8 @@ class Run:
         if call.key not in self.built_on:
             self.seen_writes.setdefault(call.key, {})[call.stamp] = call.channel_mask
         if call.key[0] == ROOT_KEY and outcome & INTERRUPTED:
-            self.asked_at, self.final_seq = call.key[1], seq
+            self.asked_at = call.key[1]
+        if call.key[0] == ROOT_KEY and outcome & HALTS:
+            self.final_seq = seq
         if outcome & RESUMED or (outcome & OUTPUT and call.task.task_id in self.questions):
             self.has_answered, self.final_seq = True, seq
