@@ -9,7 +9,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_checkpoint_headers import ThreadConflictError
 from tests.calls.test_claims import elsewhere
-from tests.calls.test_commits import BOTH_STATES, chain, step
+from tests.calls.test_commits import BOTH_STATES, chain, fail, step
 from tests.support.checkpoints import listed, row_counts, until
 from tests.support.graphs import DURABILITIES, DeltaLog, Log, echo, log_of, state_of, thread, turns
 
@@ -131,9 +131,6 @@ async def test_run_that_returns_after_the_newer_load_is_not_undone(
 
 async def test_run_that_fails_after_the_newer_load_is_not_undone(saver, other):
     """Like a run that was left, it makes no checkpoint after that load."""
-
-    async def fail(_):
-        raise RuntimeError("the tool broke")
 
     async def let_it_end():
         with suppress(RuntimeError):
