@@ -4,7 +4,7 @@ import re
 import subprocess
 import textwrap
 
-from tests.support.programs import run_module
+from tests.support.programs import run_python
 
 _REVISION = """
 from alembic import op
@@ -43,6 +43,6 @@ class Project:
             program = [self._python, "-m", "alembic", *arguments]
             done = subprocess.run(program, cwd=self.folder, capture_output=True, text=True)
         else:
-            done = run_module("alembic", arguments, self.folder)
+            done = run_python(["-m", "alembic", *arguments], self.folder)
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         return done.stdout + done.stderr if fails else done.stdout

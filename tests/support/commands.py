@@ -4,13 +4,14 @@ import json
 import re
 from pathlib import Path
 
-from tests.support.programs import run_module
+from tests.support.programs import run_python
 
 ROOT = Path(__file__).parents[2]
 
 
 def _run(module, url, schema, arguments):
-    return run_module(module, arguments, ROOT, DATABASE_URL=url, CHECKPOINT_HEADERS_SCHEMA=schema)
+    variables = {"DATABASE_URL": url, "CHECKPOINT_HEADERS_SCHEMA": schema}
+    return run_python(["-m", module, *arguments], ROOT, **variables)
 
 
 def alembic(url, schema, *arguments):

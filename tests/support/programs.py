@@ -4,6 +4,7 @@ A test of what a program imports, or of how the interpreter exits, needs `subpro
 """
 
 import gc
+import importlib.util
 import multiprocessing
 import os
 import runpy
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+_PACKAGE = "langgraph_checkpoint_headers"
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
@@ -26,11 +28,14 @@ PROCESSES.set_forkserver_preload(
 )
 
 
-def run_module(module, arguments, cwd, **variables):
-    """As `subprocess.run` of `python -m module`, with the output captured as text."""
+def run_python(arguments, cwd, release=None, **variables):
+    """As `subprocess.run` of `python -m` or `python -c`, with the output captured as text.
+
+    `release` is a folder with an earlier `src` and `tests`, which then stand in for today's.
+    """
     with tempfile.TemporaryDirectory() as folder:
         outputs = Path(folder, "stdout"), Path(folder, "stderr")
-        given = module, arguments, cwd, os.environ | variables, outputs
+        given = arguments, cwd, release, os.environ | variables, outputs
         process = PROCESSES.Process(target=_run_as_main, args=given)
         process.start()
         try:
@@ -39,10 +44,10 @@ def run_module(module, arguments, cwd, **variables):
             process.kill()
             raise
         printed = (path.read_text() for path in outputs)
-        return subprocess.CompletedProcess([module, *arguments], process.exitcode, *printed)
+        return subprocess.CompletedProcess(arguments, process.exitcode, *printed)
 
 
-def _run_as_main(module, arguments, cwd, environment, outputs):
+def _run_as_main(arguments, cwd, release, environment, outputs):
     gc.freeze()  # A collection would copy every page that the fork shares.
     for descriptor, path in enumerate(outputs, start=1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
@@ -50,5 +55,19 @@ def _run_as_main(module, arguments, cwd, environment, outputs):
     os.environ.update(environment)
     os.chdir(cwd)
     sys.path.insert(0, str(cwd))
-    sys.argv[1:] = map(os.fspath, arguments)
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    if release:
+        _go_back_to(release)
+    option, program, *sys.argv[1:] = map(str, arguments)
+    if option == "-m":
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        exec(program, {"__name__": "__main__"})
+
+
+def _go_back_to(release):
+    for name in [*sys.modules]:
+        if name.partition(".")[0] in (_PACKAGE, "tests"):
+            del sys.modules[name]
+    sys.path[:0] = f"{release}/src", release
+    for name in (_PACKAGE, "tests.support.graphs"):
+        assert importlib.util.find_spec(name).origin.startswith(release)

@@ -12,6 +12,7 @@ import pytest
 
 from langgraph_checkpoint_headers.postgres.schema import REVISION
 from tests.support.commands import ROOT
+from tests.support.programs import run_python
 
 # The last commit that was released with each revision.
 COMMITS = {"0001": "92f8336", "0002": "644da87"}
@@ -59,10 +60,10 @@ def start(*arguments, revision=FIRST):
 
 
 def run(*arguments, revision=FIRST):
-    with start(*arguments, revision=revision) as process:
-        output, _ = process.communicate()
-    assert process.returncode == 0
-    return output
+    folder = folder_of(revision)
+    done = run_python(arguments, folder, release=folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def command(url, schema, *arguments, revision=FIRST):
