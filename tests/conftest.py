@@ -4,7 +4,8 @@ import asyncio
 import gc
 import os
 import sys
-from contextlib import asynccontextmanager, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
 
 import asyncpg
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from langgraph_checkpoint_headers import AsyncHeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import DEFAULT_VERSION, throwaway_postgres
+from tests.support.kept_pools import KeptPools
 from tests.support.official import official_url, open_official
 from tests.support.reused_schema import ReusedSchema, new_name
 
@@ -27,6 +29,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _TIME_LIMIT = pytest.StashKey()
+_NOT_OF_THE_POOL = {"serde", "cache_bytes", "on_conflict"}
 _QUICK_SERVER = {
     "fsync": "off",
     "synchronous_commit": "off",
@@ -100,6 +103,20 @@ def _no_database_from_the_environment(monkeypatch):
     monkeypatch.delenv("CHECKPOINT_HEADERS_SCHEMA", raising=False)
 
 
+@pytest.fixture(autouse=True)
+async def _loop_as_good_as_new():
+    """Tests share a loop, so that connections can outlive them. Nothing else may."""
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(threads := ThreadPoolExecutor())
+    yield
+    loop.set_task_factory(None)
+    if left := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in left:
+            task.cancel()
+        await asyncio.wait(left)
+    threads.shutdown()
+
+
 @pytest.fixture
 async def empty_schema(url):
     """The name of a schema that does not exist yet."""
@@ -116,11 +133,23 @@ def _reused_schema(url, request):
         yield reused
 
 
+@pytest.fixture(scope="session")
+async def _kept_pools(url):
+    async with aclosing(KeptPools(url)) as pools:
+        yield pools
+
+
 @pytest.fixture
-async def schema(url, _reused_schema, pytestconfig):
+def _looks_inside(request):
+    """A test of plans, locks or files must find no dead rows and no cached plans."""
+    return bool(request.node.get_closest_marker("single_server"))
+
+
+@pytest.fixture
+async def schema(url, _reused_schema, _kept_pools, _looks_inside, pytestconfig):
     """The name of a migrated schema that holds nothing."""
     reused, on_citus = _reused_schema, pytestconfig.getoption("--citus-url")
-    if not reused.make_ready():
+    if not reused.make_ready(truncate=_looks_inside):
         async with AsyncHeaderSaver.from_conn_string(url, schema=(name := new_name())) as saver:
             await saver.setup()
             if on_citus:
@@ -128,19 +157,20 @@ async def schema(url, _reused_schema, pytestconfig):
 
                 await distribute(saver.scope.database)
         reused.keep(name)
+    await _kept_pools.serve(reused.name)
     yield reused.name
     # A coordinator's catalog does not show what a test has changed on the workers.
     await asyncio.to_thread(reused.drop if on_citus else reused.drop_if_changed)
 
 
 @pytest.fixture
-def open_saver(url, schema):
-    """Opens another saver on the test's schema, with a cache of its own."""
+def open_saver(url, schema, _kept_pools, _looks_inside):
+    """Opens another saver on the test's schema, with a cache and a pool of its own."""
 
-    @asynccontextmanager
-    async def open_saver(conn_string=url, **options):
-        async with AsyncHeaderSaver.from_conn_string(conn_string, schema=schema, **options) as made:
-            yield made
+    def open_saver(conn_string=url, **options):
+        if conn_string == url and options.keys() <= _NOT_OF_THE_POOL and not _looks_inside:
+            return _kept_pools.saver(**options)
+        return AsyncHeaderSaver.from_conn_string(conn_string, schema=schema, **options)
 
     return open_saver
 

@@ -26,11 +26,12 @@ def reused(url, schema, session):
         reused.name = None  # The fixture that made it drops it.
 
 
-async def test_rows_and_added_tables_go_and_the_schema_stays(reused, saver, sql):
+@pytest.mark.parametrize("truncate", [False, True])
+async def test_rows_and_added_tables_go_and_the_schema_stays(reused, saver, sql, truncate):
     await grow(saver, 3)
     await sql.execute("CREATE TABLE added (id int PRIMARY KEY)")
     reused.drop_if_changed()
-    assert reused.make_ready()
+    assert reused.make_ready(truncate)
     assert not any((await row_counts(sql)).values())
     assert not await sql.fetchval("SELECT to_regclass('added')")
     assert await sql.fetchval("SELECT revision FROM settings") == REVISION

@@ -40,6 +40,7 @@ _TABLES = """
 _WRITTEN = f"""
     WITH tables AS MATERIALIZED ({_TABLES}) SELECT name FROM tables WHERE pg_relation_size(name) > 0
 """
+_LARGE = f"{_WRITTEN} AND pg_relation_size(name) > 1e6"
 _RESET_COUNTERS = """
     SELECT count(pg_stat_reset_single_table_counters(oid)) FROM pg_class
     WHERE relnamespace = to_regnamespace(%(name)s)"""
@@ -65,7 +66,7 @@ class ReusedSchema:
         self._expected = self._state()
         self._failures, self._threads = self._session.testsfailed, set(threading.enumerate())
 
-    def make_ready(self):
+    def make_ready(self, truncate=False):
         """Empty the schema for the next test. Return False if that test needs a new one."""
         # A thread that is left, or whatever a failed test did not stop, may still write.
         if self._session.testsfailed > self._failures or set(threading.enumerate()) - self._threads:
@@ -73,9 +74,13 @@ class ReusedSchema:
         if not self.name:
             return False
         if written := self._column(_WRITTEN) - self._filled_by_migration:
-            self._connection.execute(f"TRUNCATE {', '.join(written)} CASCADE")
+            # TRUNCATE has every backend plan its statements again. DELETE leaves dead rows.
+            if truncate or self._column(_LARGE):
+                self._connection.execute(f"TRUNCATE {', '.join(written)} CASCADE")
+                self._expected = self._state()
+            else:
+                self._connection.execute(";".join(f"DELETE FROM {each}" for each in written))
         self._column(_RESET_COUNTERS)
-        self._expected = self._state()
         return True
 
     def drop_if_changed(self):
