@@ -11,8 +11,9 @@ import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
 
-from langgraph_checkpoint_headers import AsyncHeaderSaver
+from langgraph_checkpoint_headers import AsyncHeaderSaver, HeaderSaver
 from langgraph_checkpoint_headers.demo.embedded import DEFAULT_VERSION, throwaway_postgres
+from tests.support.databases import psql
 from tests.support.kept_pools import KeptPools
 from tests.support.official import official_url, open_official
 from tests.support.reused_schema import ReusedSchema, new_name
@@ -30,6 +31,10 @@ settings.load_profile("seeded")
 
 _TIME_LIMIT = pytest.StashKey()
 _NOT_OF_THE_POOL = {"serde", "cache_bytes", "on_conflict"}
+# By default, each login hashes the password 4,096 times. PostgreSQL 15 has no such setting.
+_CHEAP_PASSWORD = """
+    UPDATE pg_settings SET setting = '1' WHERE name = 'scram_iterations';
+    ALTER ROLE postgres PASSWORD '{}'"""
 _QUICK_SERVER = {
     "fsync": "off",
     "synchronous_commit": "off",
@@ -94,6 +99,7 @@ def url(pytestconfig, postgres_version):
             yield container.get_connection_url()
     else:
         with throwaway_postgres(postgres_version, **_QUICK_SERVER) as server:
+            psql(server.url, _CHEAP_PASSWORD.format(server.password))
             yield server.url
 
 
@@ -186,6 +192,12 @@ async def other(open_saver):
     """Stands for another process."""
     async with open_saver() as opened:
         yield opened
+
+
+@pytest.fixture
+def sync_saver(url, schema):
+    with closing(HeaderSaver(url, schema=schema)) as made:
+        yield made
 
 
 @pytest.fixture

@@ -372,12 +372,12 @@ async def test_caller_that_is_cancelled_at_any_point_leaves_the_thread_free(open
 @pytest.mark.parametrize("how", ["cancel", "timeout", "scope", "break", "aclose"])
 @pytest.mark.parametrize("kind", ["async", "sync"])
 async def test_run_that_its_caller_ended_is_pending_with_its_input_stored(
-    saver, other, url, schema, kind, how, durability
+    saver, other, sync_saver, kind, how, durability
 ):
     if (how, durability) == ("scope", "exit"):
         pytest.skip("the scope cancels LangGraph's own clean-up, which then calls no saver")
     has_begun = asyncio.Event()
-    saver = saver if kind == "async" else HeaderSaver(url, schema=schema)
+    saver = saver if kind == "async" else sync_saver
 
     async def request():
         async with saver.aclaim("t"):
@@ -420,14 +420,14 @@ async def test_run_that_its_caller_ended_is_pending_with_its_input_stored(
 
 @pytest.mark.parametrize("kind", ["async", "sync"])
 async def test_stream_that_is_left_on_a_busy_event_loop_is_still_stored(
-    saver, other, url, schema, kind
+    saver, other, sync_saver, kind
 ):
     async def hog():
         while True:
             time.sleep(0.01)
             await asyncio.sleep(0)
 
-    saver = saver if kind == "async" else HeaderSaver(url, schema=schema)
+    saver = saver if kind == "async" else sync_saver
     options = {"durability": "exit", "stream_mode": "values"}
     async with saver.aclaim("t"):
         async for _ in echo(saver).astream({"log": ["turn 0"]}, thread(), **options):

@@ -12,7 +12,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import RunControl
 from langgraph.types import Send, interrupt
 
-from langgraph_checkpoint_headers import DatabaseError, HeaderSaver, ThreadConflictError
+from langgraph_checkpoint_headers import DatabaseError, ThreadConflictError
 from langgraph_checkpoint_headers.writing import batcher
 from langgraph_checkpoint_headers.writing.writer import Writer
 from tests.calls.test_claims import elsewhere
@@ -141,9 +141,9 @@ def ending(saver, state, how):
 @BOTH_STATES
 @pytest.mark.parametrize("is_async", [True, False], ids=["async", "sync saver"])
 async def test_run_that_has_returned_is_committed_however_it_ended(
-    saver, other, url, schema, sql, slow_commits, state, is_async
+    saver, other, sync_saver, sql, slow_commits, state, is_async
 ):
-    saver = saver if is_async else HeaderSaver(url, schema=schema)
+    saver = saver if is_async else sync_saver
     for how in (
         "end", "question", "inner question", "error", "error beside a node that resists",
         "breakpoint before", "breakpoint after", "drain", "recursion limit",

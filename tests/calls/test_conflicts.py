@@ -330,10 +330,10 @@ async def test_message_that_follows_a_stream_left_midway_is_taken(
 @pytest.mark.parametrize("durability", ["sync", "async"])
 @pytest.mark.parametrize("kind", ["async", "sync"])
 async def test_answer_that_follows_a_stream_left_at_its_question_is_taken(
-    saver, other, url, schema, kind, neighbour, durability
+    saver, other, sync_saver, kind, neighbour, durability
 ):
     """The question is stored by then, and its neighbour ends just as the stream is left."""
-    saver = saver if kind == "async" else HeaderSaver(url, schema=schema)
+    saver = saver if kind == "async" else sync_saver
 
     async def ask(_):
         return {"log": [interrupt("sure?")]}

@@ -108,9 +108,9 @@ async def test_run_is_cancelled_in_its_model_call_and_can_be_resumed(
 @pytest.mark.parametrize("kind", ["async", "sync saver"])
 @pytest.mark.parametrize("mode", ["debug", "messages", "events"])
 async def test_stream_that_other_tasks_drive_raises_and_its_holder_keeps_the_partial_answer(
-    saver, other, url, schema, kind, mode
+    saver, other, sync_saver, kind, mode
 ):
-    saver, model = saver if kind == "async" else HeaderSaver(url, schema=schema), Model()
+    saver, model = saver if kind == "async" else sync_saver, Model()
     graph = echo(saver, node=model.call)
 
     async def respond():
