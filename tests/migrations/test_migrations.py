@@ -193,11 +193,12 @@ def test_saver_asks_for_the_newest_revision():
     assert History().head == schemas.REVISION
 
 
-def test_import_loads_neither_alembic_nor_the_command_line():
+def test_import_loads_no_slow_library_that_it_can_do_without():
     program = "import sys, langgraph_checkpoint_headers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "asyncpg" in loaded
-    assert not {"alembic", "sqlalchemy", "typer", "psycopg", "langgraph.graph"} & set(loaded)
+    slow = {"alembic", "sqlalchemy", "typer", "psycopg", "langgraph.graph", "langsmith.client"}
+    assert not slow & set(loaded)
 
 
 WATCHING_FILES = """

@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.runnables import Runnable
+from langchain_core import runnables  # To name `Runnable` here would load LangSmith's client.
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from msgspec import Struct
 
@@ -179,8 +179,10 @@ def _reached_by(runnable: object) -> Iterator[Any]:
             further = _named_in(each) if package in packages else ()
         elif type(each) in (dict, list, tuple):
             items = each.values() if type(each) is dict else each
-            further = [item for item in items if callable(item) or isinstance(item, Runnable)]
-        elif isinstance(each, Runnable | partial):
+            further = [
+                item for item in items if callable(item) or isinstance(item, runnables.Runnable)
+            ]
+        elif isinstance(each, runnables.Runnable | partial):
             further = [getattr(each, name, None) for name in ("func", "afunc", "coroutine")]
         for item in further:
             if id(item) not in seen:

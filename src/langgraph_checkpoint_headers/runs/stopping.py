@@ -9,12 +9,12 @@ becomes a `RunStoppedError` before it leaves the node.
 import asyncio
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from uuid import UUID
 from weakref import WeakSet, WeakValueDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.tracers.context import register_configure_hook
 from msgspec import Struct
 
 from .. import conventions
@@ -25,11 +25,18 @@ _SECONDS_BETWEEN_TRIES = 0.02
 
 # LangChain gives the handler in this variable to whatever starts in its context.
 in_context: ContextVar[BaseCallbackHandler | None] = ContextVar("stopper", default=None)
-register_configure_hook(in_context, inheritable=True)
 # LangChain calls graphs and nodes chains, and gives each an id. A graph loads as soon as it starts.
 _last_chain: ContextVar[UUID | None] = ContextVar("last chain", default=None)
 # By chain. A context has only the handler of its innermost claim, which so serves the others too.
 _owners: WeakValueDictionary[UUID, Stopper] = WeakValueDictionary()
+
+
+@cache
+def _register_with_langchain() -> None:
+    # This loads LangSmith's client, which would double the time that a command takes to start.
+    from langchain_core.tracers.context import register_configure_hook
+
+    register_configure_hook(in_context, inheritable=True)
 
 
 class _Node(Struct):
@@ -46,6 +53,7 @@ class Stopper(BaseCallbackHandler):
     ignore_retry = ignore_custom_event = True
 
     def __init__(self) -> None:
+        _register_with_langchain()
         self.reason: str | None = None
         """Why the claim was stopped, if it was."""
         self._is_lost = False
