@@ -1,12 +1,13 @@
 """The command line and the shadow saver. The official saver has nothing to compare them with."""
 
 import asyncio
+import subprocess
+import sys
 import time
 
 import asyncpg
 
 from langgraph_checkpoint_headers import ShadowSaver
-from tests.support.commands import as_json, command
 
 from . import seeding
 from . import workloads as w
@@ -27,6 +28,12 @@ _LINES = [
 ]
 
 
+async def command(url, *arguments, given=None):
+    """In a new interpreter, so that the time includes all of its start-up."""
+    line = [sys.executable, "-m", "langgraph_checkpoint_headers.cli", *arguments, "--url", url]
+    await asyncio.to_thread(subprocess.run, line, input=given, capture_output=True, check=True)
+
+
 async def command_line(bench):
     cases = {"1 short chat": (5, 0), "500 short chats": (5, 499), "The 200-turn chat": (200, 0)}
     bench.heading("Commands, with start-up", *cases)
@@ -44,9 +51,9 @@ async def _time_commands(bench, turns, copies):
         await connection.close()
         times = []
         for line in _LINES:
-            arguments = *line.format(url=url, other=other).split(), "--json"
+            arguments = line.format(url=url, other=other).split()
             started = time.perf_counter()
-            as_json(await asyncio.to_thread(command, url, "checkpoint_headers", *arguments))
+            await command(url, *arguments, "--json")
             times.append(time.perf_counter() - started)
         return times
 

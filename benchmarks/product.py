@@ -1,8 +1,6 @@
 """What a chat product asks of its threads: a sidebar, an inbox, scrolling, sharing and erasing."""
 
 import asyncio
-import subprocess
-import sys
 import time
 from contextlib import AsyncExitStack
 from typing import Annotated, TypedDict
@@ -19,6 +17,7 @@ from tests.support.checkpoints import listed
 
 from . import seeding
 from . import workloads as w
+from .commands import command
 from .harness import OURS, SINGLE, contenders, new_id, race, seconds, spread
 
 _PAGE = 30
@@ -207,12 +206,6 @@ async def _time_whole_thread(bench, turns, window):
             assert await redact(name)
             return time.perf_counter() - started
 
-        async def command(*arguments, given=None):
-            line = [sys.executable, "-m", "langgraph_checkpoint_headers.cli", *arguments]
-            return await asyncio.to_thread(
-                subprocess.run, [*line, "--url", url], input=given, capture_output=True, check=True
-            )
-
         calls = {
             "The last page, with removed messages": lambda: saver.aget_items(**options),
             "The same, sync": lambda: sync.get_items(**options),
@@ -227,12 +220,12 @@ async def _time_whole_thread(bench, turns, window):
         times = {}
         for line in ("dump", "show chat", "show chat --step 3"):
             started = time.perf_counter()
-            await command(*line.split())
+            await command(url, *line.split())
             times[f"`{line}`, with start-up"] = time.perf_counter() - started
         times = {k: sorted(await _time(work, 3))[1] for k, work in calls.items()} | times
         return times | {
             "Redact": await redact_a_copy(lambda name: saver.aredact(name, [_SECRET])),
             "`redact`, with start-up": await redact_a_copy(
-                lambda name: command("redact", name, given=_SECRET.encode())
+                lambda name: command(url, "redact", name, given=_SECRET.encode())
             ),
         }
