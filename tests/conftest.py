@@ -120,7 +120,8 @@ async def _loop_as_good_as_new():
         for task in left:
             task.cancel()
         await asyncio.wait(left)
-    threads.shutdown()
+    with ThreadPoolExecutor() as waiter:  # A thread may need the loop in order to end.
+        await loop.run_in_executor(waiter, threads.shutdown)
 
 
 @pytest.fixture
