@@ -18,12 +18,11 @@ from tests.support.commands import ROOT
 
 @pytest.fixture
 def done(monkeypatch):
-    """The jobs that the agent has done. Each takes a moment, as a real one would."""
+    """The jobs that the agent has done."""
     jobs = []
 
     async def do(job):
         jobs.append(job)
-        await asyncio.sleep(0.1)
 
     monkeypatch.setattr(service, "do", do)
     return jobs
@@ -45,6 +44,29 @@ def client(tenant="acme"):
 
 def send(user, thread_id, text):
     return user.post(f"/threads/{thread_id}/messages", json={"text": text})
+
+
+async def at_once(*requests):
+    """Whichever gets the thread goes on only when the other has found it busy."""
+    database, was_refused = service.app.state.saver.scope.database, asyncio.Event()
+    fetch, claimed = database.fetch, service.claimed
+
+    async def note_refusal(name, /, **arguments):
+        rows = await fetch(name, **arguments)
+        if name == "take_claim" and rows[0][0] is None:
+            was_refused.set()
+        return rows
+
+    @asynccontextmanager
+    async def hold(*arguments, **options):
+        async with claimed(*arguments, **options) as claim:
+            await was_refused.wait()
+            yield claim
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(database, "fetch", note_refusal)
+        patch.setattr(service, "claimed", hold)
+        return await asyncio.gather(*requests)
 
 
 async def questions(user):
@@ -95,7 +117,7 @@ async def test_sidebar_inbox_scrolling_and_progress_are_each_tenants_own(serve, 
 
 async def test_double_send_runs_once(serve):
     async with serve(), client() as user:
-        replies = await asyncio.gather(send(user, 1, "pay"), send(user, 1, "pay"))
+        replies = await at_once(send(user, 1, "pay"), send(user, 1, "pay"))
         replies.append(await send(user, 1, "pay"))
         assert sorted(each.status_code for each in replies) == [200, 409, 409]
         assert await texts(user, 1) == ["pay", "Planned: pay"]
@@ -106,7 +128,7 @@ async def test_double_approval_pays_once_and_answers_no_later_question(serve, do
     async with serve(), client() as user:
         await send(user, 1, "pay")
         [question] = await questions(user)
-        replies = await asyncio.gather(answer(user, question), answer(user, question, second))
+        replies = await at_once(answer(user, question), answer(user, question, second))
         [reply] = [each.json() for each in replies if each.status_code == 200]
         assert await texts(user, 1) == ["pay", "Planned: pay", reply]
         await send(user, 1, "pay more")

@@ -462,13 +462,21 @@ async def test_nothing_is_stored_after_a_failed_put_that_an_earlier_call_waited_
     assert [each.metadata["step"] for each in await listed(other.alist(thread()))] == [0, -1]
 
 
-async def test_rest_of_a_batch_that_is_stored_in_part_is_sent_too(saver, other, monkeypatch):
+async def test_rest_of_a_batch_that_is_stored_in_part_is_sent_too(
+    saver, other, held_back, monkeypatch
+):
     """A subgraph's end is due, and its batch takes along a sibling's write that is in no hurry."""
-    write, is_sending = Writer.write, asyncio.Event()
+    write, put_writes = Writer.write, saver.aput_writes
+    is_sending, sibling_is_queued = asyncio.Event(), asyncio.Event()
+
+    async def note_sibling(config, writes, task_id, task_path=""):
+        await put_writes(config, writes, task_id, task_path)
+        if "sibling" in task_path:
+            sibling_is_queued.set()
 
     async def write_first(writer, calls):
         is_sending.set()
-        await asyncio.sleep(0.05)
+        await sibling_is_queued.wait()
         return await write(writer, calls[:1])
 
     async def sibling(state):
@@ -480,11 +488,10 @@ async def test_rest_of_a_batch_that_is_stored_in_part_is_sent_too(saver, other, 
 
     async def nested(state):
         await echo(None, Log).ainvoke({"log": ["nested"]})
-        async with asyncio.timeout(5):
-            await until(sibling_is_stored)
+        await until(sibling_is_stored)
 
+    saver.aput_writes = note_sibling
     monkeypatch.setattr(Writer, "write", write_first)
-    monkeypatch.setattr(batcher, "_TICK_SECONDS", 60)
     builder = StateGraph(Log).add_node(sibling).add_node(nested)
     graph = builder.add_edge(START, "sibling").add_edge(START, "nested").compile(checkpointer=saver)
     assert await graph.ainvoke({"log": []}, thread()) == {"log": ["sibling"]}
