@@ -19,6 +19,7 @@ from tests.support.checkpoints import TABLES, age, grow, listed, on, pages, put,
 from tests.support.commands import command
 from tests.support.graphs import echo, log_of, play, state_of, thread, turns
 from tests.support.partitions import keys_of, only_partition_began
+from tests.support.races import meeting_at
 
 TTL = timedelta(days=30)
 
@@ -156,7 +157,8 @@ async def test_one_call_puts_a_neglected_year_right_as_its_dry_run_says(
 
 
 async def test_two_maintenances_at_once_both_succeed(saver, other, sql, neglected):
-    reports = await asyncio.gather(saver.amaintain(ttl=TTL), other.amaintain(ttl=TTL))
+    both = saver.amaintain(ttl=TTL), other.amaintain(ttl=TTL)
+    reports = await meeting_at(partitions, "create", *both)
     assert sum(len(report.expired) for report in reports) == 2
     await assert_put_right(other, sql, neglected)
 

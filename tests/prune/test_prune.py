@@ -13,6 +13,7 @@ from langgraph_checkpoint_headers import (
     Removed,
 )
 from langgraph_checkpoint_headers.prune import remove
+from langgraph_checkpoint_headers.threads import locking
 from tests.support import graphs
 from tests.support.checkpoints import (
     TABLES,
@@ -28,6 +29,7 @@ from tests.support.checkpoints import (
     values,
 )
 from tests.support.graphs import DURABILITIES, SCRIPTS, echo, play, state_of, thread, turns
+from tests.support.races import meeting_at
 
 NOTHING = dict.fromkeys(TABLES, 0)
 
@@ -253,7 +255,7 @@ async def test_channels_that_only_the_javascript_mark_hints_at_are_kept(saver):
 
 async def test_two_prunes_at_once_both_succeed(saver, other):
     await turns(echo(saver, graphs.DeltaLog), 9)
-    removed = await asyncio.gather(saver.aprune(["t"]), other.aprune(["t"]))
+    removed = await meeting_at(locking, "lock", saver.aprune(["t"]), other.aprune(["t"]))
     assert sorted(each.checkpoints for each in removed) == [0, 26]
 
 

@@ -1,6 +1,7 @@
 """Makes a race certain, where a test would otherwise hope for it."""
 
 import asyncio
+from unittest import mock
 
 from langgraph.config import get_config
 
@@ -25,6 +26,21 @@ def load_together(count, *savers):
 
     for saver in savers:
         saver.aget_tuple = holding(saver.aget_tuple)
+
+
+async def meeting_at(module, name, *calls):
+    """Run the calls at once. None goes into the module's function until all have come to it."""
+    function, all_have_come = getattr(module, name), asyncio.Barrier(len(calls))
+
+    async def wait_for_the_others(*arguments):
+        await all_have_come.wait()
+        setattr(module, name, function)
+        return await function(*arguments)
+
+    with mock.patch.object(module, name, wait_for_the_others):
+        results = await asyncio.gather(*calls)
+        assert getattr(module, name) is function, f"No call came to {name}."
+    return results
 
 
 async def step_is_stored(saver):
