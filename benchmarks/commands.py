@@ -31,7 +31,9 @@ _LINES = [
 async def command(url, *arguments, given=None):
     """In a new interpreter, so that the time includes all of its start-up."""
     line = [sys.executable, "-m", "langgraph_checkpoint_headers.cli", *arguments, "--url", url]
-    await asyncio.to_thread(subprocess.run, line, input=given, capture_output=True, check=True)
+    return await asyncio.to_thread(
+        subprocess.run, line, input=given, capture_output=True, check=True
+    )
 
 
 async def command_line(bench):
